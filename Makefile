@@ -18,6 +18,7 @@ lint: .venv-dev/installed
 	.venv-dev/bin/ruff check
 	.venv-dev/bin/ruff format --check
 	.venv-dev/bin/mypy
+	.venv-dev/bin/lint-imports
 
 bench: .venv-bench/installed
 	@scripts/with-postgres .venv-bench python -m benchmarks $(ARGS)

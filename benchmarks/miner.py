@@ -14,9 +14,9 @@ import fim
 
 from benchmarks.baskets import Baskets, read_fimi
 from benchmarks.harness import heading, row, seconds, times
-from darm_pg import compiled
 from darm_pg.mining import baskets as product
 from darm_pg.mining.miner import Goal, mine
+from darm_pg.native import compiled
 
 SUPPORTS = {
     "retail": ("0.1", "0.025"),

@@ -19,7 +19,7 @@ from statistics import median
 import psycopg
 
 import darm_pg
-from darm_pg.database import Connection, scalar
+from darm_pg.db.connection import Connection, scalar
 from darm_pg.demo.server import PrivateServer
 
 BASKETS, BASKET_SIZE = 150_000, 10

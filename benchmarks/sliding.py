@@ -11,7 +11,7 @@ import click
 from benchmarks.harness import Bench, bench, heading, row, times
 from benchmarks.quest import DriftingQuest, Quest
 from benchmarks.tables import load_lines
-from darm_pg.store import RESULT_TABLES
+from darm_pg.results import RESULT_TABLES
 
 _SAMPLES = 4
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from darm_pg.errors import DarmError, TooManyItemsets, UsageError
+from darm_pg.version import __version__
 
 if TYPE_CHECKING:
     from darm_pg.client import Client
 
-__version__ = "0.1.0"
-__all__ = ["DarmError", "TooManyItemsets", "UsageError", "connect"]
+__all__ = ["DarmError", "TooManyItemsets", "UsageError", "__version__", "connect"]
 
 
 def connect(dsn: str | None = None, *, memory: str | int | None = None, cluster: str | None = None) -> Client:

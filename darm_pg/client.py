@@ -1,10 +1,12 @@
 """The Python API: each command of the command line is a method of the same name."""
 
-from darm_pg import health, lifecycle, loading, queries, removal, roles, suggesting, verification, watching, worker
-from darm_pg.database import Database
+from darm_pg import loading, queries, suggesting
+from darm_pg.db import installation, roles
+from darm_pg.db.connection import Database
 from darm_pg.hiding import policies, publishing, sanitizing
+from darm_pg.managing import health, lifecycle, removal
 from darm_pg.report import page
-from darm_pg.schema import installation
+from darm_pg.run import verification, watching, worker
 
 
 class Client(Database):

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from darm_pg.output import printable
+
 if TYPE_CHECKING:
     from rich.status import Status
 
@@ -32,8 +34,6 @@ def shown() -> Iterator[None]:
     def show(description: str) -> None:
         from rich.console import Console
         from rich.text import Text
-
-        from darm_pg.cli.output import printable
 
         nonlocal line
         line = line or Console(stderr=True).status("")

@@ -20,8 +20,8 @@ from psycopg.conninfo import make_conninfo
 
 import darm_pg
 from darm_pg.demo.server import PrivateServer
-from tests.capturing import in_background, scalar, wait_until
-from tests.oracle import assert_exact, assert_stored_invariant, table_baskets
+from tests.support.capturing import in_background, scalar, wait_until
+from tests.support.oracle import assert_exact, assert_stored_invariant, table_baskets
 
 BASKETS, WRITERS, KILLS_BETWEEN_RECOUNTS = 1500, 4, 10
 THRESHOLDS = {"min_count": 4, "min_confidence": "0.3", "max_length": 3}

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from darm_pg.arrays import Flags, Int64s, Words, offsets_of
 from darm_pg.mining.baskets import Baskets
 from darm_pg.mining.lattice import Level, spelled
 from darm_pg.mining.tracked import Forest, Tracked
+from darm_pg.native.arrays import Flags, Int64s, Words, offsets_of
 
 # An itemset's key is the wrapping sum of its items' random keys. With 64 bits a clash is negligible.
 ITEM_KEYS = np.random.default_rng(0).integers(2**64, size=100_000, dtype=np.uint64)

@@ -8,11 +8,11 @@ import numpy as np
 
 from benchmarks.paper.itemsets import Itemsets
 from benchmarks.paper.work import NO_LIMIT, Deletion, Work
-from darm_pg import policy
 from darm_pg.mining import miner
 from darm_pg.mining.baskets import Baskets
 from darm_pg.mining.counting import apply_changes
-from darm_pg.settings import Settings
+from darm_pg.models.settings import Settings
+from darm_pg.run import policy
 
 
 class CorrectedDarm:

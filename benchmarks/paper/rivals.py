@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 from benchmarks.paper.itemsets import Itemsets
 from benchmarks.paper.work import NO_LIMIT, Deletion, Work
-from darm_pg.arrays import Int32s, Int64s
 from darm_pg.mining import miner
 from darm_pg.mining.binary_search import Search
 from darm_pg.mining.counting import count
 from darm_pg.mining.lattice import Level, from_length, levels_of, verify
 from darm_pg.mining.tracked import Forest, Tracked
+from darm_pg.native.arrays import Int32s, Int64s
 
 # DUA is at its fastest with a sample in which its lowered support is about this count.
 _LINE_IN_SAMPLE = 5

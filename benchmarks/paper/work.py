@@ -13,9 +13,9 @@ from fractions import Fraction
 import numpy as np
 
 from benchmarks.paper.itemsets import Itemsets
-from darm_pg.arrays import Int32s, Int64s
 from darm_pg.mining import miner
 from darm_pg.mining.baskets import Baskets
+from darm_pg.native.arrays import Int32s, Int64s
 
 NO_LIMIT = 10**8
 

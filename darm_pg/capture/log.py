@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from psycopg import sql
 
-from darm_pg.database import Connection, joined, scalar
+from darm_pg.db.connection import Connection, joined, scalar
 
 _SHRINK_ABOVE_BYTES = 64 << 20
 

@@ -10,9 +10,9 @@ from psycopg import sql
 
 from darm_pg.capture import triggers
 from darm_pg.capture.survey import Survey, survey
-from darm_pg.database import Connection, Database, joined, scalar, trusted
+from darm_pg.db.connection import Connection, Database, joined, scalar, trusted
 from darm_pg.errors import DarmError, DatabaseError
-from darm_pg.model import Model, find_model, load_model, lock_table
+from darm_pg.models.model import Model, find_model, load_model, lock_table
 
 Result = TypeVar("Result")
 

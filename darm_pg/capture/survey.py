@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from psycopg.rows import class_row
 
-from darm_pg.database import Connection, scalar
+from darm_pg.db.connection import Connection, scalar
 from darm_pg.errors import DarmError
-from darm_pg.model import Model
-from darm_pg.source import Side
+from darm_pg.models.model import Model
+from darm_pg.models.source import Side
 
 
 class CaptureBroken(DarmError):

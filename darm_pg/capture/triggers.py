@@ -11,10 +11,10 @@ from typing import TypeVar
 from psycopg.types.json import Jsonb
 
 from darm_pg.capture.survey import Survey, SurveyedTable
-from darm_pg.database import LOCK_NOT_AVAILABLE, Connection, Database, scalar, trusted
+from darm_pg.db.connection import LOCK_NOT_AVAILABLE, Connection, Database, scalar, trusted
 from darm_pg.errors import DatabaseError
+from darm_pg.models.source import Side
 from darm_pg.progress import step
-from darm_pg.source import Side
 
 PATIENCE_SECONDS = 30
 _DEADLOCK = "40P01"

@@ -11,8 +11,8 @@ from typing import Any
 
 import click
 
-from darm_pg.cli.output import tell
 from darm_pg.errors import DarmError, UsageError
+from darm_pg.output import tell
 
 # A command's module is imported only when it runs: start-up is a large part of a cron run.
 _MODULE_OF_COMMAND = {

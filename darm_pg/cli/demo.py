@@ -11,11 +11,11 @@ from click.core import ParameterSource
 from darm_pg import progress
 from darm_pg.cli.load import file_options
 from darm_pg.cli.models import given, threshold_options
-from darm_pg.database import Database
+from darm_pg.db.connection import Database
 from darm_pg.demo.server import PrivateServer
 from darm_pg.demo.tour import Tour, heading, say
 from darm_pg.errors import UsageError
-from darm_pg.settings import Settings
+from darm_pg.models.settings import Settings
 
 _ORDERS = 500_000
 

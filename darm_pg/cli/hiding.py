@@ -11,13 +11,13 @@ import click
 
 from darm_pg import progress
 from darm_pg.cli.options import Command, combined, format_option, memory_option, with_database
-from darm_pg.cli.output import print_rows, printable, tell
 from darm_pg.cli.run import now_option
-from darm_pg.database import Database
+from darm_pg.db.connection import Database
 from darm_pg.hiding import policies, publishing, sanitizing
 from darm_pg.hiding.lattice import Rule
 from darm_pg.hiding.secrets import HidingWarning
 from darm_pg.hiding.withholding import Bound, Withheld
+from darm_pg.output import print_rows, printable, tell
 
 _PREVIEW_ROWS = 20
 _LISTS = {"withheld": Withheld, "lost-rules": Rule, "bounds": Bound, "ghost-rules": Rule}

@@ -9,8 +9,8 @@ import click
 
 from darm_pg import loading, progress
 from darm_pg.cli.options import combined, format_option, with_database
-from darm_pg.cli.output import print_rows, tell
-from darm_pg.database import Database
+from darm_pg.db.connection import Database
+from darm_pg.output import print_rows, tell
 
 # Each option arrives under the name of the `loading.load` parameter that takes it.
 file_options = combined(

@@ -6,13 +6,14 @@ from typing import Any
 
 import click
 
-from darm_pg import lifecycle, progress, removal
+from darm_pg import progress
 from darm_pg.cli.options import combined, format_option, mining_options, with_database
-from darm_pg.cli.output import print_rows, tell
 from darm_pg.cli.run import now_option, summary
-from darm_pg.database import Database
-from darm_pg.settings import MINERS, Options, flag
-from darm_pg.store.runs import RUN_FIELDS
+from darm_pg.db.connection import Database
+from darm_pg.managing import lifecycle, removal
+from darm_pg.models.settings import MINERS, Options, flag
+from darm_pg.output import print_rows, tell
+from darm_pg.results.runs import RUN_FIELDS
 
 _option = click.option
 

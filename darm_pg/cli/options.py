@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from darm_pg.database import Database
+from darm_pg.db.connection import Database
 
 Command = Callable[..., Any]
 

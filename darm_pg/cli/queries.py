@@ -7,8 +7,8 @@ import click
 
 from darm_pg import queries
 from darm_pg.cli.options import combined, format_option, with_database
-from darm_pg.cli.output import print_rows, tell
-from darm_pg.database import Database
+from darm_pg.db.connection import Database
+from darm_pg.output import print_rows, tell
 from darm_pg.queries import operations
 from darm_pg.queries.selection import Selection
 from darm_pg.queries.subject import reading

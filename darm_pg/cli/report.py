@@ -6,8 +6,8 @@ import click
 
 from darm_pg import progress
 from darm_pg.cli.options import with_database
-from darm_pg.cli.output import tell
-from darm_pg.database import Database
+from darm_pg.db.connection import Database
+from darm_pg.output import tell
 from darm_pg.report import LIMIT, page
 
 

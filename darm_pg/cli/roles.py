@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import click
 
-from darm_pg import roles
 from darm_pg.cli.options import with_database
-from darm_pg.cli.output import tell
-from darm_pg.database import Database
+from darm_pg.db import roles
+from darm_pg.db.connection import Database
+from darm_pg.output import tell
 
 
 @click.command()

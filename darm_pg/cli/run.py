@@ -11,13 +11,14 @@ from typing import Any
 
 import click
 
-from darm_pg import progress, watching, worker
+from darm_pg import progress
 from darm_pg.cli.options import format_option, mining_options, with_database
-from darm_pg.cli.output import print_rows, printable, tell
-from darm_pg.database import Database
+from darm_pg.db.connection import Database
 from darm_pg.errors import UsageError
-from darm_pg.store.runs import RUN_FIELDS, Run
-from darm_pg.watching import INTERVAL
+from darm_pg.output import print_rows, printable, tell
+from darm_pg.results.runs import RUN_FIELDS, Run
+from darm_pg.run import watching, worker
+from darm_pg.run.watching import INTERVAL
 
 _LISTED = 10
 
@@ -141,7 +142,7 @@ def summary(run: Run) -> str:
 def _explanation(run: Run) -> Iterable[str]:
     if run.explanation is None:
         return
-    from darm_pg.explanation import CLASS_MEANINGS
+    from darm_pg.run.explanation import CLASS_MEANINGS
 
     for name, size in run.explanation.classes.items():
         yield f"  class {name}: {size:,} {CLASS_MEANINGS[name]}"

@@ -2,11 +2,12 @@
 
 import click
 
-from darm_pg import progress, removal
+from darm_pg import progress
 from darm_pg.cli.options import with_database
-from darm_pg.cli.output import tell
-from darm_pg.database import Database
-from darm_pg.schema import installation
+from darm_pg.db import installation
+from darm_pg.db.connection import Database
+from darm_pg.managing import removal
+from darm_pg.output import tell
 
 
 @click.command()

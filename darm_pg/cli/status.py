@@ -8,11 +8,11 @@ from dataclasses import asdict, fields
 
 import click
 
-from darm_pg import health
 from darm_pg.cli.options import format_option, with_database
-from darm_pg.cli.output import print_rows, tell
-from darm_pg.database import Database
-from darm_pg.health import Status
+from darm_pg.db.connection import Database
+from darm_pg.managing import health
+from darm_pg.managing.health import Status
+from darm_pg.output import print_rows, tell
 
 _TABLE_COLUMNS = ("model", "ok", "capture", "baskets", "frequent", "pending", "last_success_at")
 _ALL_COLUMNS = ("model", "ok", *(field.name for field in fields(Status)[1:]))

@@ -12,10 +12,10 @@ import click
 from darm_pg import progress
 from darm_pg.cli.models import given, source_options
 from darm_pg.cli.options import format_option, memory_option, with_database
-from darm_pg.cli.output import print_rows, printable, tell
 from darm_pg.cli.run import now_option
-from darm_pg.database import Database
-from darm_pg.settings import flag
+from darm_pg.db.connection import Database
+from darm_pg.models.settings import flag
+from darm_pg.output import print_rows, printable, tell
 
 if TYPE_CHECKING:
     from darm_pg.suggesting import Suggestion, Trial

@@ -5,10 +5,11 @@ from dataclasses import asdict
 
 import click
 
-from darm_pg import progress, verification
+from darm_pg import progress
 from darm_pg.cli.options import format_option, mining_options, with_database
-from darm_pg.cli.output import print_rows, printable
-from darm_pg.database import Database
+from darm_pg.db.connection import Database
+from darm_pg.output import print_rows, printable
+from darm_pg.run import verification
 
 
 @click.command()

@@ -8,7 +8,7 @@ from datetime import date, timedelta
 from typing import Any
 
 from darm_pg import loading, suggesting
-from darm_pg.database import Database, scalar
+from darm_pg.db.connection import Database, scalar
 from darm_pg.demo import shop
 from darm_pg.errors import DarmError
 

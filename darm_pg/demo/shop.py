@@ -8,7 +8,7 @@ from datetime import date, timedelta
 import numpy as np
 from numpy.typing import NDArray
 
-from darm_pg.database import Database
+from darm_pg.db.connection import Database
 
 TABLE = "order_lines"
 DAYS = 100

@@ -9,13 +9,15 @@ from typing import Any, TypeVar
 
 from psycopg.rows import dict_row
 
-from darm_pg import lifecycle, progress, verification, worker
-from darm_pg.cli.output import print_rows, printable
-from darm_pg.database import Database, scalar
+from darm_pg import progress
+from darm_pg.db.connection import Database, scalar
 from darm_pg.demo.datasets import Dataset
 from darm_pg.errors import DarmError
-from darm_pg.settings import flag
-from darm_pg.store.runs import Run
+from darm_pg.managing import lifecycle
+from darm_pg.models.settings import flag
+from darm_pg.output import print_rows, printable
+from darm_pg.results.runs import Run
+from darm_pg.run import verification, worker
 
 T = TypeVar("T")
 

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 from psycopg import sql
 
-from darm_pg import compiled
-from darm_pg.arrays import concatenated, even_ranges, offsets_of
-from darm_pg.database import Connection, scalar, trusted
+from darm_pg.db.connection import Connection, scalar, trusted
 from darm_pg.mining.baskets import Baskets, inverse
-from darm_pg.source import ValueType
-from darm_pg.values import Values
+from darm_pg.mining.values import Values
+from darm_pg.models.source import ValueType
+from darm_pg.native import compiled
+from darm_pg.native.arrays import concatenated, even_ranges, offsets_of
 
 _LINES_AT_ONCE, _PAGES_AT_ONCE = 200_000, 2_000
 _COPY_ESCAPES = str.maketrans({"\\": r"\\", "\t": r"\t", "\n": r"\n", "\r": r"\r"})

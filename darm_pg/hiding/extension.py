@@ -8,10 +8,10 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from darm_pg.arrays import Int32s, offsets_of
 from darm_pg.errors import DarmError
 from darm_pg.hiding.lattice import Lattice, row_keys, sums
 from darm_pg.mining.baskets import Baskets
+from darm_pg.native.arrays import Int32s, offsets_of
 
 ENTRY_LIMIT = 200_000_000
 

@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from darm_pg import compiled
-from darm_pg.arrays import Flags, Int32s, Int64s, concatenated, offsets_of
 from darm_pg.mining.baskets import Baskets, inverse
 from darm_pg.mining.netting import content_codes
 from darm_pg.mining.tracked import Tracked
-from darm_pg.settings import bounded_ratio
-from darm_pg.store.ids import Ids, sort_by_name
+from darm_pg.models.settings import bounded_ratio
+from darm_pg.native import compiled
+from darm_pg.native.arrays import Flags, Int32s, Int64s, concatenated, offsets_of
+from darm_pg.results.ids import Ids, sort_by_name
 
 
 class Rules(NamedTuple):

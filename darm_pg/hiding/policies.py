@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import TypeAlias
 
-from darm_pg.database import Connection, Database, scalar
+from darm_pg.db.connection import Connection, Database, scalar
 from darm_pg.errors import UsageError
 from darm_pg.hiding.publishing import restrict
 from darm_pg.hiding.secrets import guarding, labelled, load_secrets, no_policies, spelled, warn_of_unknown_item
-from darm_pg.model import Model
+from darm_pg.models.model import Model
+from darm_pg.models.settings import Share, bounded_ratio, share
 from darm_pg.queries.subject import check_text
-from darm_pg.settings import Share, bounded_ratio, share
 
 Items: TypeAlias = str | int | Iterable[object]
 

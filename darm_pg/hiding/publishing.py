@@ -7,8 +7,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from darm_pg import compiled, kernel_cache
-from darm_pg.database import Connection, Database, scalar
+from darm_pg.db.connection import Connection, Database, scalar
+from darm_pg.db.installation import become_owner
+from darm_pg.db.version import require_current
 from darm_pg.errors import DarmError, UsageError
 from darm_pg.hiding import schemas
 from darm_pg.hiding.lattice import Lattice, Rule, Rules
@@ -16,12 +17,11 @@ from darm_pg.hiding.releases import Release, baskets_apart, load_release, save_r
 from darm_pg.hiding.secrets import guarding, load_secrets, no_policies, spelled, warn
 from darm_pg.hiding.withholding import Bound, Withheld, Withholding, withhold
 from darm_pg.hiding.writing import write_release
-from darm_pg.model import Model, load_model
+from darm_pg.models.model import Model, load_model
+from darm_pg.native import compiled, kernel_cache
 from darm_pg.progress import step
 from darm_pg.queries.subject import check_text, described
-from darm_pg.schema.installation import become_owner
-from darm_pg.schema.version import require_current
-from darm_pg.store import results
+from darm_pg.results import storage
 
 MIN_DISTANCE = 10
 
@@ -129,7 +129,7 @@ def _last_run(database: Database, name: str) -> tuple[Model, Lattice, list[str]]
             model = load_model(conn, name)
         if not model.state:
             raise DarmError(f"Model {name!r} has not been built yet. Run `darm-pg run` first.")
-        stored = results.load(conn, model.id)
+        stored = storage.load(conn, model.id)
     for note in subject.notes:
         warn(note)
     return (

@@ -10,12 +10,12 @@ from functools import cached_property
 import numpy as np
 from psycopg.types.json import Jsonb
 
-from darm_pg.arrays import Flags, offsets_of
-from darm_pg.database import Connection
+from darm_pg.db.connection import Connection
 from darm_pg.hiding.lattice import Lattice, Rules, sums
 from darm_pg.hiding.schemas import Place
 from darm_pg.mining.baskets import Baskets
-from darm_pg.settings import Settings
+from darm_pg.models.settings import Settings
+from darm_pg.native.arrays import Flags, offsets_of
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from darm_pg import compiled
-from darm_pg.arrays import Flags, Int32s, Int64s, even_ranges, offsets_of
 from darm_pg.hiding.lattice import sums
 from darm_pg.mining.baskets import Baskets, inverse
-from darm_pg.threads import in_parallel, parts_for
+from darm_pg.native import compiled
+from darm_pg.native.arrays import Flags, Int32s, Int64s, even_ranges, offsets_of
+from darm_pg.native.threads import in_parallel, parts_for
 
 # For each line of each copy of a watched itemset.
 BYTES_PER_WATCHED_LINE = 24

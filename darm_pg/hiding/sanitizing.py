@@ -8,11 +8,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from darm_pg import compiled, kernel_cache
-from darm_pg.arrays import Flags, Int64s
-from darm_pg.baskets.catalogue import Catalogue
+from darm_pg.budget import BASE_BYTES, working_bytes
 from darm_pg.capture.snapshot import Snapshot, in_snapshot
-from darm_pg.database import Database, scalar, trusted
+from darm_pg.db.connection import Database, scalar, trusted
 from darm_pg.errors import DarmError, TooManyItemsets, UsageError
 from darm_pg.hiding.basket_table import read_baskets, write_baskets
 from darm_pg.hiding.lattice import Lattice, Rule, Rules, places_in
@@ -21,13 +19,15 @@ from darm_pg.hiding.secrets import Secrets, guarding, load_secrets, no_policies
 from darm_pg.loading.target import Target
 from darm_pg.mining.baskets import Baskets
 from darm_pg.mining.miner import Explosion, Goal, mine
-from darm_pg.model import Model
+from darm_pg.models.model import Model
+from darm_pg.models.settings import Settings, Share, share
+from darm_pg.models.window import Instant, window_at
+from darm_pg.native import compiled, kernel_cache
+from darm_pg.native.arrays import Flags, Int64s
 from darm_pg.progress import step
 from darm_pg.queries.subject import check_text
-from darm_pg.scale.budget import BASE_BYTES, working_bytes
-from darm_pg.scale.dataset import read_dataset
-from darm_pg.settings import Settings, Share, share
-from darm_pg.source.window import Instant, window_at
+from darm_pg.reading.catalogue import Catalogue
+from darm_pg.reading.dataset import read_dataset
 
 MARGIN = "10%"
 _BYTES_PER_LINE, _BYTES_PER_BASKET = 64, 32

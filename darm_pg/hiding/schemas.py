@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from psycopg import errors, sql
 
-from darm_pg.database import Connection, joined, scalar, trusted
+from darm_pg.db.connection import Connection, joined, scalar, trusted
 from darm_pg.errors import DarmError, UsageError
-from darm_pg.model import Model
+from darm_pg.models.model import Model
 
 _ARRAY = 'text[] COLLATE "C"'
 _COLUMNS = {

@@ -11,15 +11,15 @@ from fractions import Fraction
 import numpy as np
 from psycopg.types.json import Jsonb
 
-from darm_pg.arrays import Flags
-from darm_pg.database import Connection, Database, scalar
+from darm_pg.db.connection import Connection, Database, scalar
+from darm_pg.db.installation import become_owner
+from darm_pg.db.version import require_current
 from darm_pg.errors import DarmError, UsageError
 from darm_pg.hiding.lattice import Lattice, places_in
 from darm_pg.mining.baskets import Baskets
-from darm_pg.model import Model, load_model
+from darm_pg.models.model import Model, load_model
+from darm_pg.native.arrays import Flags
 from darm_pg.queries.subject import check_text
-from darm_pg.schema.installation import become_owner
-from darm_pg.schema.version import require_current
 
 
 class HidingWarning(UserWarning):

@@ -8,13 +8,13 @@ from typing import Literal
 
 import numpy as np
 
-from darm_pg import compiled
-from darm_pg.arrays import Flags, Int32s, Int64s
 from darm_pg.errors import DarmError
 from darm_pg.hiding.extension import extended
 from darm_pg.hiding.lattice import Lattice
 from darm_pg.hiding.secrets import Secrets
 from darm_pg.mining.baskets import Baskets
+from darm_pg.native import compiled
+from darm_pg.native.arrays import Flags, Int32s, Int64s
 
 STEP_LIMIT = 2_000_000_000
 

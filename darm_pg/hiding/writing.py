@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 from psycopg import sql
 
-from darm_pg import compiled
-from darm_pg.arrays import Bytes, Int64s
-from darm_pg.database import Connection
+from darm_pg.db.connection import Connection
 from darm_pg.hiding.releases import Release
 from darm_pg.hiding.schemas import Place, empty_tables
-from darm_pg.store.copying import Arrays, copy_rows
+from darm_pg.native import compiled
+from darm_pg.native.arrays import Bytes, Int64s
+from darm_pg.results.copying import Arrays, copy_rows
 
 _RULES_AT_ONCE = 200_000
 

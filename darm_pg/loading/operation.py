@@ -10,7 +10,7 @@ from itertools import chain
 from pathlib import Path
 
 from darm_pg import progress
-from darm_pg.database import Database
+from darm_pg.db.connection import Database
 from darm_pg.errors import DarmError, UsageError
 from darm_pg.loading.basket_lines import BasketLines
 from darm_pg.loading.columns import Column

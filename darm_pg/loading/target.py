@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from psycopg import errors, sql
 
-from darm_pg.database import Connection, joined, scalar, trusted
+from darm_pg.db.connection import Connection, joined, scalar, trusted
 from darm_pg.errors import DarmError, UsageError
 
 _MAX_NAME_BYTES = 63

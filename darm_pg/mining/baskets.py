@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from darm_pg import compiled
-from darm_pg.arrays import Flags, Int32s, Int64s, even_ranges, offsets_of, return_freed_memory
-from darm_pg.threads import in_parallel, parts_for
+from darm_pg.native import compiled
+from darm_pg.native.arrays import Flags, Int32s, Int64s, even_ranges, offsets_of, return_freed_memory
+from darm_pg.native.threads import in_parallel, parts_for
 
 _WORTH_RETURNING = 1 << 18
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from darm_pg import compiled
-from darm_pg.arrays import Int32s, Int64s, even_ranges, offsets_of
 from darm_pg.mining.baskets import Baskets
 from darm_pg.mining.tracked import LEVELS, Forest, Tracked, home_scratch, max_depth, tree_scratch
-from darm_pg.threads import in_parallel, parts_for
+from darm_pg.native import compiled
+from darm_pg.native.arrays import Int32s, Int64s, even_ranges, offsets_of
+from darm_pg.native.threads import in_parallel, parts_for
 
 
 class Inconsistent(Exception):

@@ -8,10 +8,10 @@ from functools import cached_property
 
 import numpy as np
 
-from darm_pg.arrays import Flags, Int32s, Int64s, even_ranges, offsets_of
 from darm_pg.mining.baskets import Baskets, inverse
 from darm_pg.mining.counting import count
 from darm_pg.mining.tracked import Forest, Tracked
+from darm_pg.native.arrays import Flags, Int32s, Int64s, even_ranges, offsets_of
 
 # How many itemsets a join forms at a time, before filtration.
 _JOIN_BATCH = 200_000

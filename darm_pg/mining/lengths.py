@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from darm_pg import compiled
 from darm_pg.mining.baskets import Baskets
+from darm_pg.native import compiled
 
 # In items visited: a fraction of a second for each length tried.
 EFFORT = 100_000_000

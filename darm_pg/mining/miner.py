@@ -8,11 +8,11 @@ from functools import partial
 
 import numpy as np
 
-from darm_pg import compiled
-from darm_pg.arrays import Flags, Int32s, Int64s, even_ranges, offsets_of
 from darm_pg.mining.baskets import Baskets
 from darm_pg.mining.tracked import Forest, Tracked, home_scratch, max_depth, tree_scratch
-from darm_pg.threads import core_count, in_parallel
+from darm_pg.native import compiled
+from darm_pg.native.arrays import Flags, Int32s, Int64s, even_ranges, offsets_of
+from darm_pg.native.threads import core_count, in_parallel
 
 _MOST_ROUNDS, _HOLDERS_WORTH_A_ROUND = 4, 3_000_000
 _GENEROSITY = 16

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from darm_pg.arrays import Int32s
 from darm_pg.mining.baskets import Baskets
-from darm_pg.values import Values
+from darm_pg.mining.values import Values
+from darm_pg.native.arrays import Int32s
 
 
 def content_codes(first: Baskets, second: Baskets) -> tuple[Int32s, Int32s]:

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from darm_pg import compiled
-from darm_pg.arrays import Flags, Int32s, Int64s, concatenated, even_ranges, offsets_of
 from darm_pg.mining.baskets import Baskets, inverse
-from darm_pg.threads import in_parallel, parts_for
+from darm_pg.native import compiled
+from darm_pg.native.arrays import Flags, Int32s, Int64s, concatenated, even_ranges, offsets_of
+from darm_pg.native.threads import in_parallel, parts_for
 
 LEVELS = 64
 

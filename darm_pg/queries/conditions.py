@@ -8,7 +8,7 @@ from decimal import Decimal
 
 from psycopg import sql
 
-from darm_pg.database import trusted
+from darm_pg.db.connection import trusted
 from darm_pg.errors import UsageError
 
 _COUNTS = {"n": "baskets", "x": "antecedent_count", "y": "consequent_count", "z": "count"}

@@ -6,7 +6,7 @@ from typing import Literal, Unpack, cast, get_args
 
 from psycopg import sql
 
-from darm_pg.database import Database
+from darm_pg.db.connection import Database
 from darm_pg.errors import UsageError
 from darm_pg.queries.conditions import column_name
 from darm_pg.queries.results import Item, Itemset, Rows, Rule, RuleChange

@@ -9,12 +9,12 @@ from typing import Any, BinaryIO, Generic, TypeAlias, TypedDict
 
 from psycopg import sql
 
-from darm_pg.database import joined, scalar, trusted
+from darm_pg.db.connection import joined, scalar, trusted
 from darm_pg.errors import UsageError
+from darm_pg.models.settings import Share, flag
 from darm_pg.queries import conditions
 from darm_pg.queries.results import Row, Rows
 from darm_pg.queries.subject import Subject, check_text
-from darm_pg.settings import Share, flag
 
 Texts: TypeAlias = str | Sequence[str]
 

@@ -11,11 +11,11 @@ from typing import Any
 
 from psycopg import errors, sql
 
-from darm_pg.database import Connection, Database, scalar
+from darm_pg.db.connection import Connection, Database, scalar
+from darm_pg.db.version import require_current
 from darm_pg.errors import UsageError
-from darm_pg.model import unknown_model
-from darm_pg.schema.version import require_current
-from darm_pg.settings import flag
+from darm_pg.models.model import unknown_model
+from darm_pg.models.settings import flag
 
 
 @dataclass

@@ -9,8 +9,8 @@ from typing import Any
 from psycopg import sql
 from psycopg.rows import dict_row
 
-from darm_pg import health
-from darm_pg.database import joined, scalar, trusted
+from darm_pg.db.connection import joined, scalar, trusted
+from darm_pg.managing import health
 from darm_pg.progress import step
 from darm_pg.queries.operations import RULES
 from darm_pg.queries.subject import Subject, percent

@@ -13,7 +13,7 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from darm_pg.database import Database
+from darm_pg.db.connection import Database
 from darm_pg.errors import DarmError, UsageError
 from darm_pg.progress import step
 from darm_pg.queries.selection import whole_number

@@ -10,7 +10,7 @@ from fractions import Fraction
 import numpy as np
 
 from darm_pg.mining.baskets import Baskets
-from darm_pg.settings import Settings
+from darm_pg.models.settings import Settings
 from darm_pg.suggesting.ladder import EVIDENCE, Ladder, room_for
 from darm_pg.suggesting.trial import Trial
 

@@ -9,13 +9,13 @@ from functools import cached_property
 
 import numpy as np
 
-from darm_pg.arrays import Int64s
 from darm_pg.mining.baskets import Baskets
 from darm_pg.mining.lattice import Level, levels_of, spelled
 from darm_pg.mining.lengths import EFFORT, Longest, longest_length
 from darm_pg.mining.miner import Explosion, Goal, mine, mine_homes
 from darm_pg.mining.tracked import Tracked
-from darm_pg.settings import Settings, bounded_ratio
+from darm_pg.models.settings import Settings, bounded_ratio
+from darm_pg.native.arrays import Int64s
 from darm_pg.suggesting.trial import Trial
 
 _PERCENTS = "100 95 90 80 70 50 30 20 10 5 2 1 0.5 0.2 0.1 0.05 0.02 0.01 0.005 0.002 0.001"

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Unpack
 
-from darm_pg.arrays import Int64s
-from darm_pg.baskets.unattached import read_source
-from darm_pg.database import Database
+from darm_pg.db.connection import Database
 from darm_pg.errors import UsageError
+from darm_pg.models.resolve import resolve
+from darm_pg.models.settings import Options, Settings, flag
+from darm_pg.models.window import Instant
+from darm_pg.native.arrays import Int64s
 from darm_pg.progress import step
-from darm_pg.settings import Options, Settings, flag
-from darm_pg.source.resolve import resolve
-from darm_pg.source.window import Instant
+from darm_pg.reading.unattached import read_source
 from darm_pg.suggesting.choice import CONFIDENCES, advise
 from darm_pg.suggesting.ladder import EVIDENCE, most_itemsets
 from darm_pg.suggesting.trial import Trial

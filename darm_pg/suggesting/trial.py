@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import cast
 
-from darm_pg.settings import Options, share
+from darm_pg.models.settings import Options, share
 
 
 @dataclass(frozen=True)

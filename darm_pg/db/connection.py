@@ -1,0 +1,179 @@
+"""Connections and transactions, and the one place where driver errors become ours."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, Self, TypeAlias
+
+import psycopg
+from psycopg import sql
+from psycopg.abc import AdaptContext
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.types.json import set_json_dumps
+
+from darm_pg.budget import parse_size
+from darm_pg.errors import DatabaseError, UsageError
+
+Connection: TypeAlias = psycopg.Connection[tuple[Any, ...]]
+
+LOCK_NOT_AVAILABLE = "55P03"
+
+# All SET LOCAL, so that nothing leaks through a pooler. The first group fixes how values are spelled.
+_PINNED_SETTINGS = """
+    SET LOCAL DateStyle = 'ISO, MDY'; SET LOCAL IntervalStyle = postgres; SET LOCAL TimeZone = 'UTC';
+    SET LOCAL extra_float_digits = 1; SET LOCAL bytea_output = hex; SET LOCAL lc_monetary = 'C';
+    SET LOCAL standard_conforming_strings = on; SET LOCAL array_nulls = on; SET LOCAL quote_all_identifiers = off;
+    SET LOCAL search_path = pg_catalog, pg_temp; SET LOCAL transform_null_equals = off;
+    SET LOCAL row_security = off; SET LOCAL lock_timeout = '10s'; SET LOCAL jit = off;
+    SET LOCAL idle_in_transaction_session_timeout = 0
+"""
+
+# By the system's defaults, a worker would wait over two hours for a server whose host has vanished.
+_KEEPALIVES: dict[str, Any] = {"keepalives_idle": 60, "keepalives_interval": 10, "keepalives_count": 6}
+
+_FIXES = {
+    "42501": "Connect as the table's owner, or have the owner run `darm-pg grant` for this role.",
+    LOCK_NOT_AVAILABLE: "Another session holds a conflicting lock; try again when it has finished.",
+    "25006": "Connect to the primary, with a role that may write.",
+    "57014": "If statement_timeout caused this, raise it for this role.",
+}
+
+
+class Database:
+    """A connection that opens on first use and reopens after it is lost, and the means for mining through it."""
+
+    def __init__(self, dsn: str | None = None, *, memory: str | int | None = None, cluster: str | None = None) -> None:
+        memory = os.environ.get("DARM_MEMORY") or None if memory is None else memory
+        self.memory = None if memory is None else parse_size(memory)
+        self.cluster = cluster
+        self.dsn = dsn or os.environ.get("DARM_DSN", "")
+        self._connection: Connection | None = None
+
+    def open(self) -> Connection:
+        """A further connection, in autocommit mode, that the caller closes."""
+        try:
+            given = conninfo_to_dict(self.dsn)
+        except psycopg.ProgrammingError:
+            # libpq's own message quotes the string, password included.
+            raise UsageError(
+                "The connection string is malformed. Write postgresql://USER@HOST/DATABASE "
+                "or 'host=HOST dbname=DATABASE', and percent-encode special characters in a URL."
+            ) from None
+        try:
+            conn = psycopg.connect(
+                self.dsn,
+                autocommit=True,
+                prepare_threshold=None,  # Prepared statements collide behind PgBouncer.
+                client_encoding="UTF8",
+                fallback_application_name="darm-pg",
+                **{name: value for name, value in _KEEPALIVES.items() if name not in given},
+            )
+        except psycopg.Error as error:
+            raise DatabaseError(
+                f"{str(error).strip()}\nCheck --dsn, DARM_DSN or the PG* variables, and that the server runs."
+            ) from error
+        # A SQL_ASCII database cannot read JSON's escapes for other characters.
+        set_json_dumps(_as_json, conn)
+        return conn
+
+    @property
+    def connection(self) -> Connection:
+        if self._connection is None or self._connection.closed:
+            self._connection = self.open()
+        return self._connection
+
+    @contextmanager
+    def transaction(self, *, snapshot: bool = False, pinned: bool = True) -> Iterator[Connection]:
+        """A transaction whose errors are ours.
+
+        With `snapshot` it is REPEATABLE READ, and the snapshot is taken by the caller's first query.
+        Unless `pinned` is off, the role's search_path, time zone and date style have no effect.
+        """
+        with translated_errors(), transaction(self.connection, snapshot=snapshot, pinned=pinned) as conn:
+            yield conn
+
+    def close(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def _as_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+@contextmanager
+def transaction(conn: Connection, *, snapshot: bool = False, pinned: bool = True) -> Iterator[Connection]:
+    with conn.transaction():
+        level = "REPEATABLE READ" if snapshot else "READ COMMITTED"
+        conn.execute(f"SET TRANSACTION ISOLATION LEVEL {level}; {_PINNED_SETTINGS if pinned else ''}")
+        yield conn
+
+
+def pin_settings(conn: Connection) -> None:
+    """Pin the settings from here on, in a transaction that began with the user's own."""
+    conn.execute(_PINNED_SETTINGS)
+
+
+@contextmanager
+def translated_errors() -> Iterator[None]:
+    try:
+        yield
+    except psycopg.Error as error:
+        cause = error.diag.message_primary or str(error).strip()
+        fix = error.diag.message_hint or _FIXES.get(error.sqlstate or "")
+        parts = [cause, error.diag.message_detail, fix]
+        raise DatabaseError("\n".join(filter(None, parts)), error.sqlstate) from error
+    except UnicodeEncodeError as error:
+        if error.encoding != "utf-8":
+            raise
+        # Python passes on the command line's undecodable bytes as characters that no encoding has.
+        raise UsageError(f"{error.object!r} is not valid UTF-8. Check the terminal's encoding.") from None
+
+
+@contextmanager
+def rolled_back(conn: Connection) -> Iterator[None]:
+    """A savepoint whose effects are always undone."""
+    with suppress(psycopg.Rollback), conn.transaction():
+        yield
+        raise psycopg.Rollback
+
+
+def scalar(conn: Connection, query: Any, parameters: Sequence[Any] | Mapping[str, Any] | None = None) -> Any:
+    """The first column of the first row, or None if there is no row."""
+    row = conn.execute(query, parameters).fetchone()
+    return None if row is None else row[0]
+
+
+class Quoted(str, sql.Composable):  # type: ignore[misc]  # Adding to it gives a plain str.
+    """SQL that PostgreSQL or psycopg has quoted, such as the name of a table or a type, or a filter.
+
+    `sql.SQL.format` embeds it as it is, whereas a plain `str` becomes a literal. Run statements that
+    contain it without parameters, or psycopg would read its % signs.
+    """
+
+    def as_string(self, context: AdaptContext | None = None) -> str:
+        return str(self)
+
+    def as_bytes(self, context: AdaptContext | None = None) -> bytes:
+        return sql.SQL(self).as_bytes(context)
+
+
+def trusted(text: str) -> sql.SQL:
+    """SQL that PostgreSQL itself has printed, such as a type's or a table's quoted name.
+
+    Run statements that contain it without parameters, or psycopg would read its % signs.
+    """
+    return sql.SQL(text)
+
+
+def joined(parts: Sequence[sql.Composable], separator: str = ", ") -> sql.Composed:
+    return sql.SQL(separator).join(parts)

@@ -1,0 +1,1 @@
+"""Creating, altering and dropping models, and reporting their health."""

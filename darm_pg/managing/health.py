@@ -1,0 +1,186 @@
+"""How fresh and how healthy each model is, and what its runs did."""
+
+from __future__ import annotations
+
+import shlex
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import Literal
+
+import psycopg
+from psycopg.rows import class_row
+
+from darm_pg.capture.survey import CaptureBroken, Survey, survey
+from darm_pg.db.connection import Connection, Database, scalar, translated_errors
+from darm_pg.db.version import require_current
+from darm_pg.errors import DatabaseError, UsageError
+from darm_pg.models.model import Model, load_model, lock_table, unknown_model
+from darm_pg.results.runs import Mode
+
+MAX_PENDING = 1_000_000
+_NEAR_THE_LIMIT = 0.8
+
+
+@dataclass
+class Status:
+    model: str
+    baskets: int | None
+    pending: int | None
+    """Logged rows that no run has consumed yet."""
+    last_success_at: datetime | None
+    age_seconds: float | None
+    last_error: str | None
+    frequent: int | None
+    semi_frequent: int | None
+    max_itemsets: int
+    capture: Literal["ok", "interrupted", "broken", "unknown"] = "unknown"
+    """`interrupted` means that the next run rebuilds; `unknown`, that this role may not inspect the capture."""
+    problems: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+
+@dataclass(frozen=True)
+class RecordedRun:
+    """A row of darm.runs."""
+
+    model: str
+    started_at: datetime
+    mode: Mode
+    reason: str
+    baskets: int | None
+    deleted: int | None
+    inserted: int | None
+    baskets_read: int | None
+    frequent: int | None
+    semi_frequent: int | None
+    seconds: float
+
+
+def status(
+    database: Database, *models: str, max_age: str | timedelta | None = None, max_pending: int = MAX_PENDING
+) -> list[Status]:
+    """The health of the models, by default all. It changes nothing, and waits for no worker and no source table."""
+    with database.transaction(snapshot=True) as conn:
+        names = _chosen(conn, models)
+        return read_statuses(conn, names, None if max_age is None else _seconds(conn, max_age), max_pending)
+
+
+def read_statuses(
+    conn: Connection, names: list[str], age_limit: float | None = None, max_pending: int = MAX_PENDING
+) -> list[Status]:
+    query = """SELECT model, baskets, pending, last_success_at, last_error, frequent, semi_frequent, max_itemsets,
+                      extract(epoch FROM now() - last_success_at)::numeric(20, 3)::float8 AS age_seconds
+               FROM darm.status WHERE model = ANY (%s) ORDER BY model"""
+    statuses = conn.cursor(row_factory=class_row(Status)).execute(query, [names]).fetchall()
+    sees_capture = scalar(conn, "SELECT has_table_privilege('darm.capture', 'SELECT')")
+    for one in statuses:
+        if sees_capture:
+            _inspect_capture(conn, one)
+        _judge(one, age_limit, max_pending)
+    return statuses
+
+
+def runs(database: Database, *models: str, limit: int | None = None) -> list[RecordedRun]:
+    """The recorded runs of the models, by default all, newest first."""
+    if limit is not None and limit < 0:
+        raise UsageError(f"limit is {limit}, but it cannot be negative. Leave it out to get every run.")
+    with database.transaction() as conn:
+        return read_runs(conn, _chosen(conn, models), limit)
+
+
+def read_runs(conn: Connection, names: list[str], limit: int | None = None) -> list[RecordedRun]:
+    query = """SELECT model, started_at, mode, reason, baskets, deleted, inserted, baskets_read, frequent,
+                      semi_frequent, seconds
+               FROM darm.runs WHERE model = ANY (%s) ORDER BY id DESC LIMIT %s"""
+    return conn.cursor(row_factory=class_row(RecordedRun)).execute(query, [names, limit]).fetchall()
+
+
+def _chosen(conn: Connection, models: tuple[str, ...]) -> list[str]:
+    require_current(conn)
+    names = [name for (name,) in conn.execute("SELECT model FROM darm.models ORDER BY model")]
+    for name in models:
+        if name not in names:
+            raise unknown_model(name, names)
+    return list(models) or names
+
+
+def _seconds(conn: Connection, interval: str | timedelta) -> float:
+    try:
+        seconds = float(scalar(conn, "SELECT extract(epoch FROM %s::interval)", [interval]))
+    except psycopg.DataError:
+        seconds = 0
+    if seconds <= 0:
+        raise UsageError(f"--max-age is {str(interval)!r}, which is not a positive interval. Write it like '15 min'.")
+    return seconds
+
+
+def _judge(one: Status, age_limit: float | None, max_pending: int) -> None:
+    if one.last_error and one.last_error not in one.problems:
+        one.problems.append(f"The last run failed: {one.last_error}")
+    if one.age_seconds is None:
+        one.problems.append("It has not been built: `create` is still running, or was killed. If so, repeat it.")
+    elif age_limit and one.age_seconds > age_limit:
+        age, limit = (timedelta(seconds=round(seconds)) for seconds in (one.age_seconds, age_limit))
+        one.problems.append(f"The last good run was {age} ago, and --max-age is {limit}. Check the worker.")
+    if one.pending is None:
+        one.capture = "broken"
+        one.problems.append("A log table is missing. The next run restores it and rebuilds.")
+    elif one.pending > max_pending:
+        one.problems.append(
+            f"{one.pending:,} logged rows are waiting, and --max-pending is {max_pending:,}. Run the worker more often."
+        )
+    itemsets = (one.frequent or 0) + (one.semi_frequent or 0)
+    if itemsets >= _NEAR_THE_LIMIT * one.max_itemsets:
+        one.warnings.append(
+            f"It has {itemsets:,} itemsets, and runs fail above {one.max_itemsets:,}. "
+            "Raise --max-itemsets or --min-support with `darm-pg alter`."
+        )
+
+
+def _inspect_capture(conn: Connection, one: Status) -> None:
+    model = load_model(conn, one.model)
+    try:
+        with translated_errors(), conn.transaction():
+            surveys = survey(conn, model)
+    except (CaptureBroken, DatabaseError) as error:
+        one.capture = "broken"
+        one.problems.append(str(error))
+    else:
+        if model.state:
+            _judge_surveys(one, surveys)
+    for table in _orphaned_captures(conn, model):
+        one.problems.append(
+            f"An `alter` that did not finish left a capture on {table}, whose log no run consumes. "
+            f"To remove it, run: darm-pg alter {shlex.quote(model.name)}"
+        )
+
+
+def _judge_surveys(one: Status, surveys: list[Survey]) -> None:
+    # A partition that has not been adopted yet has no triggers either, and that is in order.
+    unwatched = [t.name for side in surveys for t in side.unrepaired if t.is_root or t.oid in side.adopted]
+    interruption = next((side.interruption for side in surveys if side.interruption), None)
+    one.capture = "broken" if unwatched else "interrupted" if interruption else "ok"
+    if unwatched:
+        one.problems.append(
+            f"The capture triggers on {', '.join(unwatched)} are missing or disabled. "
+            "The next run repairs them and rebuilds."
+        )
+    elif interruption:
+        one.warnings.append(f"The next run rebuilds, because {interruption}.")
+    elif moved := [table.name for side in surveys for table in side.joined + side.departed]:
+        one.warnings.append(f"The next run accounts for tables that joined or left the source: {', '.join(moved)}.")
+
+
+def _orphaned_captures(conn: Connection, model: Model) -> list[str]:
+    """The tables of the model's unused captures. One that a running `alter` is about to use looks the same."""
+    query = """SELECT table_name FROM darm.capture
+               WHERE model_id = %s AND id <> ALL (%s) AND NOT EXISTS (
+                   SELECT FROM pg_locks l JOIN pg_database d ON d.oid = l.database
+                   WHERE d.datname = current_database() AND l.relation = to_regclass(%s) AND l.mode = 'ExclusiveLock')
+               ORDER BY id"""
+    rows = conn.execute(query, [model.id, list(model.captures), lock_table(model.id).as_string()])
+    return [table for (table,) in rows]

@@ -1,0 +1,130 @@
+"""Dropping a model, and removing every trace of darm-pg."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from psycopg import sql
+from psycopg.errors import UndefinedTable
+
+from darm_pg.capture import triggers
+from darm_pg.capture.snapshot import lock_model
+from darm_pg.db.connection import Connection, Database, rolled_back, scalar
+from darm_pg.db.installation import as_owner, become_owner
+from darm_pg.db.version import is_current, is_installed
+from darm_pg.errors import DarmError
+from darm_pg.hiding.schemas import drop_releases
+from darm_pg.models.model import find_model, lock_table
+from darm_pg.results import RESULT_TABLES
+
+
+def drop(database: Database, model: str) -> None:
+    """Remove a model with its triggers, logs, results, hiding policies and releases."""
+    with database.transaction() as conn:
+        found = find_model(conn, model)
+        become_owner(conn)
+        _refuse_used_releases(conn, [found.id])
+    _drop(database, found.id)
+
+
+def drop_unbuilt(database: Database, model_id: int) -> None:
+    """Remove a model unless it has been built, by this session or another."""
+    _drop(database, model_id, "NOT EXISTS (SELECT FROM darm.model_state s WHERE s.model_id = c.model_id)")
+
+
+def _drop(database: Database, model_id: int, condition: str = "true") -> None:
+    def delete_model(conn: Connection) -> None:
+        delete = sql.SQL("DELETE FROM {} WHERE model_id = {}")
+        for table in (*RESULT_TABLES, "model_state", "run"):
+            conn.execute(delete.format(sql.Identifier("darm", table), model_id))
+        drop_releases(conn, [model_id])
+        conn.execute("DELETE FROM darm.model WHERE id = %s", [model_id])
+        conn.execute(sql.SQL("DROP TABLE IF EXISTS {}").format(lock_table(model_id)))
+
+    _remove_captures(database, model_id, condition, delete_model)
+
+
+def _remove_captures(
+    database: Database, model_id: int, condition: str, along: Callable[[Connection], None] = lambda conn: None
+) -> None:
+    """Remove the model's captures that meet the condition: a table's triggers at a time, then the rest at once.
+
+    If this stops half-way, the model is still there to be run or dropped.
+    """
+
+    def step() -> bool:
+        with as_owner(database) as conn:
+            # Wait for a worker here, where no writer queues behind us.
+            with suppress(UndefinedTable), conn.transaction():
+                lock_model(conn, model_id, wait=True)
+            query = f"SELECT array_agg(id) FROM darm.capture c WHERE model_id = %s AND {condition}"
+            if not (captures := scalar(conn, query, [model_id])):
+                return False
+            conn.execute("SET LOCAL lock_timeout = '200ms'")
+            if triggers.remove_from_one_table(conn, captures):
+                return True
+            along(conn)
+            triggers.remove(conn, captures)
+            return False
+
+    while triggers.patiently(step, "the source table or its logs"):
+        pass
+
+
+def uninstall(database: Database) -> bool:
+    """Drop every model and the schema; return whether there was one. Users' own objects on ours prevent it."""
+    with database.transaction() as conn:
+        if not is_installed(conn):
+            return False
+        is_current(conn)
+        become_owner(conn)
+        _refuse_dependents(conn)
+        models = [model_id for (model_id,) in conn.execute("SELECT id FROM darm.model")]
+        _refuse_used_releases(conn, models)
+    for model_id in models:
+        _drop(database, model_id)
+    drop_schema(database)
+    return True
+
+
+def drop_schema(database: Database) -> None:
+    with as_owner(database) as conn:
+        conn.execute("LOCK TABLE darm.model")
+        if scalar(conn, "SELECT EXISTS (SELECT FROM darm.model)"):
+            raise DarmError("Another session has just created a model. Run `darm-pg uninstall` again to remove it too.")
+        _refuse_dependents(conn)
+        conn.execute("DROP SCHEMA darm CASCADE")
+
+
+def _refuse_used_releases(conn: Connection, model_ids: list[int]) -> None:
+    """A trial, so that what would stop the removal does so before any trigger has gone."""
+    with rolled_back(conn):
+        drop_releases(conn, model_ids)
+
+
+def _refuse_dependents(conn: Connection) -> None:
+    """Dropping the schema must take nothing of the user's with it."""
+    dependents = scalar(
+        conn,
+        r"""WITH ours (classid, objid) AS (
+                SELECT tableoid, oid FROM pg_class WHERE relnamespace = 'darm'::regnamespace
+                UNION ALL SELECT tableoid, oid FROM pg_proc WHERE pronamespace = 'darm'::regnamespace
+                UNION ALL SELECT tableoid, oid FROM pg_type WHERE typnamespace = 'darm'::regnamespace
+            )
+            SELECT string_agg(DISTINCT regexp_replace(o.type || ' ' || o.identity, '^rule "_RETURN" on', 'view'), ', ')
+            FROM pg_depend d JOIN ours ON (d.refclassid, d.refobjid) = (ours.classid, ours.objid),
+                 pg_identify_object(d.classid, d.objid, d.objsubid) o
+            WHERE d.deptype = 'n' AND o.identity !~ '^darm\.|^\S+ on darm\.|^for darm\.|^darm_\d+_\w+ on '""",
+    )
+    if dependents:
+        raise DarmError(f"These depend on the darm schema: {dependents}. Drop them first; nothing was removed.")
+
+
+@contextmanager
+def unused_captures_removed(database: Database, model_id: int) -> Iterator[None]:
+    """Afterwards remove the old captures or, after a failure, the new ones."""
+    try:
+        yield
+    finally:
+        _remove_captures(database, model_id, "id <> ALL (SELECT unnest(captures) FROM darm.model)")

@@ -1,0 +1,1 @@
+"""What a model is: its settings, its source and its stored state."""

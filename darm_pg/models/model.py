@@ -1,0 +1,81 @@
+"""A model as it is stored: its settings, and its state after the last good run."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from psycopg import sql
+
+from darm_pg.db.connection import Connection
+from darm_pg.db.version import require_current
+from darm_pg.errors import UsageError
+from darm_pg.models.settings import Lines, Settings
+from darm_pg.models.source import Source
+from darm_pg.models.window import Window
+
+
+class UnknownModel(UsageError):
+    """No model has this name."""
+
+
+class State(NamedTuple):
+    version: int
+    baskets: int
+    lines: Lines
+    frequent: int
+    semi_frequent: int
+    occurrences: int
+    """The sum of the baskets' sizes."""
+    largest_bound: int
+    window: Window | None
+    adopted: dict[str, Any]
+    """For each capture, the fingerprints of the tables whose rows the counts include."""
+
+
+class Model(NamedTuple):
+    id: int
+    name: str
+    settings: Settings
+    source: Source
+    captures: tuple[int, ...]
+    """The capture of each of the source's sides."""
+    state: State | None
+    """None until the first build."""
+
+
+def lock_table(model_id: int) -> sql.Identifier:
+    """An empty table to lock: unlike an advisory lock, LOCK does not fix the transaction's snapshot."""
+    return sql.Identifier("darm", f"lock_{model_id}")
+
+
+def model_names(conn: Connection) -> list[str]:
+    require_current(conn)
+    return [name for (name,) in conn.execute("SELECT name FROM darm.model ORDER BY name")]
+
+
+def find_model(conn: Connection, name: str) -> Model:
+    """Like `load_model`, after checking the schema's version."""
+    require_current(conn)
+    return load_model(conn, name)
+
+
+def load_model(conn: Connection, name: str) -> Model:
+    row = conn.execute(
+        """SELECT m.id, m.settings, m.source, m.captures, s.version, s.baskets, s.frequent_line,
+                  s.semi_frequent_line, s.frequent, s.semi_frequent, s.occurrences, s.largest_bound,
+                  s.window_edges, s.adopted
+           FROM darm.model m LEFT JOIN darm.model_state s ON s.model_id = m.id WHERE m.name = %s""",
+        [name],
+    ).fetchone()
+    if row is None:
+        raise unknown_model(name, model_names(conn))
+    model_id, settings, source, captures, version, baskets, line, semi_line, *totals, edges, adopted = row
+    state = None
+    if version is not None:
+        state = State._make([version, baskets, Lines(line, semi_line), *totals, edges and Window(*edges), adopted])
+    return Model(model_id, name, Settings().updated(settings), Source.from_json(source), tuple(captures), state)
+
+
+def unknown_model(name: str, names: list[str]) -> UnknownModel:
+    known = f"The models are: {', '.join(names)}." if names else "Start with `darm-pg create`."
+    return UnknownModel(f"There is no model named {name!r}. {known}")

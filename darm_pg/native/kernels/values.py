@@ -1,0 +1,130 @@
+"""Kernels on byte strings: value i is data[starts[i]:][:lengths[i]], and a length of -1 is NULL."""
+
+from __future__ import annotations
+
+from darm_pg.native.arrays import Bytes, Flags, Int32s, Int64s
+from darm_pg.native.kernels.common import cast_int, helper, kernel, read_int32, scrambled
+
+
+@kernel
+def split_arrays(data: Bytes, starts: Int64s, lengths: Int32s, sizes: Int32s) -> int:
+    """Find the elements of consecutive arrays in PostgreSQL's binary form; return how many arrays."""
+    at = arrays = element = 0
+    while at < len(data):
+        dimensions = read_int32(data, at)
+        at += 12
+        size = min(dimensions, 1)
+        for _ in range(dimensions):
+            size *= read_int32(data, at)
+            at += 8
+        for _ in range(size):
+            length = read_int32(data, at)
+            starts[element], lengths[element] = at + 4, length
+            at += 4 + max(length, 0)
+            element += 1
+        sizes[arrays] = size
+        arrays += 1
+    return arrays
+
+
+@helper
+def _read_int64(data: Bytes, at: int) -> int:
+    return read_int32(data, at) << 32 | read_int32(data, at + 4) & 0xFFFFFFFF
+
+
+@kernel
+def split_pairs(
+    data: Bytes, table: Int32s, numbers: Int64s, keys: Int64s, run_sizes: Int32s, items: Int32s, totals: Int64s
+) -> int:
+    """Read the integer pairs of `baskets.wire` into runs of one key, and each item's position in `numbers`.
+
+    `totals` gets the numbers of runs, lines and distinct items. Returns 1 if `numbers` is too short.
+    """
+    at = runs = lines = distinct = run_size = previous = 0
+    mask = len(table) - 1
+    while at < len(data):
+        pair = data[at:]
+        if pair[0] < 128:
+            key, number, at = read_int32(pair, 0), read_int32(pair, 4), at + 8
+        else:
+            key, number, at = _read_int64(pair, 1), _read_int64(pair, 9), at + 17
+        is_new = (key != previous) | (lines == 0)
+        runs, run_size, previous = runs + is_new, 1 if is_new else run_size + 1, key
+        keys[runs - 1], run_sizes[runs - 1], items[lines] = key, run_size, -1
+        if pair[0] != 255:
+            slot = (number + scrambled(number >> 12)) & mask  # Neighbouring numbers never collide.
+            while table[slot] >= 0 and numbers[table[slot]] != number:
+                slot = (slot + 4099) & mask
+            if table[slot] < 0:
+                if distinct == len(numbers):
+                    return 1
+                table[slot], numbers[distinct] = distinct, number
+                distinct += 1
+            items[lines] = table[slot]
+        lines += 1
+    totals[0], totals[1], totals[2] = runs, lines, distinct
+    return 0
+
+
+@helper
+def _equal(data: Bytes, starts: Int64s, lengths: Int32s, first: int, second: int) -> bool:
+    if lengths[first] != lengths[second]:
+        return False
+    left, right = data[starts[first] :], data[starts[second] :]
+    difference = 0
+    for i in range(lengths[first]):
+        difference |= left[i] ^ right[i]
+    return difference == 0
+
+
+@kernel
+def mark_changes(data: Bytes, starts: Int64s, lengths: Int32s, changed: Flags) -> int:
+    """Flag each value that differs from the one before it."""
+    for i in range(1, len(starts)):
+        changed[i] |= not _equal(data, starts, lengths, i - 1, i)
+    return 0
+
+
+@helper
+def _hash(data: Bytes, start: int, length: int) -> int:
+    value, folded = data[start:], 0
+    for j in range(length):
+        folded = (folded * 257 + cast_int(value[j]) + 1) & 0x3FFFFFFFFFFFFF
+    return scrambled(folded)
+
+
+@kernel
+def hash_values(data: Bytes, starts: Int64s, lengths: Int32s, hashes: Int64s) -> int:
+    """Hashes that say nothing of where `factorize` puts a value, or one bucket's values would collide there."""
+    for i in range(len(starts)):
+        hashes[i] = scrambled(_hash(data, starts[i], lengths[i]))
+    return 0
+
+
+@kernel
+def factorize(data: Bytes, starts: Int64s, lengths: Int32s, table: Int32s, codes: Int32s, firsts: Int32s) -> int:
+    """Number the distinct values as they appear; return how many, or -1 if `firsts` is too short."""
+    distinct, mask = 0, len(table) - 1
+    for i in range(len(starts)):
+        if lengths[i] < 0:
+            codes[i] = -1
+            continue
+        slot = _hash(data, starts[i], lengths[i]) & mask
+        while table[slot] >= 0 and not _equal(data, starts, lengths, firsts[table[slot]], i):
+            slot = (slot + 1) & mask
+        if table[slot] < 0:
+            if distinct == len(firsts):
+                return -1
+            table[slot], firsts[distinct] = distinct, i
+            distinct += 1
+        codes[i] = table[slot]
+    return distinct
+
+
+@kernel
+def copy_values(data: Bytes, starts: Int64s, lengths: Int32s, target: Bytes, target_starts: Int64s) -> int:
+    for i in range(len(starts)):
+        source, destination = data[starts[i] :], target[target_starts[i] :]
+        for j in range(lengths[i]):
+            destination[j] = source[j]
+    return 0

@@ -1,9 +1,0 @@
-"""Finds `sql/` and `migrations/`: inside the package when installed, beside it in a checkout."""
-
-from pathlib import Path
-
-
-def data_folder(name: str) -> Path:
-    package = Path(__file__).parent
-    installed = package / "_data" / name
-    return installed if installed.is_dir() else package.parent / name

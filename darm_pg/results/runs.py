@@ -1,0 +1,93 @@
+"""The record of each run, and the state that a successful one leaves."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from psycopg.types.json import Jsonb
+
+from darm_pg.db.connection import Connection
+from darm_pg.errors import DarmError
+from darm_pg.models.model import State
+
+Mode = Literal["idle", "incremental", "refresh", "rebuild", "busy", "failed"]
+
+RUN_FIELDS = (
+    *("model", "mode", "reason", "baskets", "deleted", "inserted"),
+    *("baskets_read", "frequent", "semi_frequent", "seconds"),
+)
+# Kept apart, so that frequent idle runs do not push out the ones that did something.
+_RUNS_KEPT, _QUIET_RUNS_KEPT = 1000, 100
+
+
+@dataclass(frozen=True)
+class Explanation:
+    classes: dict[str, int]
+    """How many itemsets fell in each of the classes A to D; empty if no deletions were counted."""
+    promoted: list[tuple[str, ...]]
+    demoted: list[tuple[str, ...]]
+
+
+@dataclass
+class Run:
+    """A row of darm.runs. `deleted` and `inserted` are None if a rebuild did not read the changes."""
+
+    model: str
+    mode: Mode
+    reason: str
+    baskets: int | None = None
+    deleted: int | None = None
+    inserted: int | None = None
+    baskets_read: int | None = None
+    frequent: int | None = None
+    semi_frequent: int | None = None
+    seconds: float = 0.0
+    explanation: Explanation | None = None
+    error: DarmError | None = field(default=None, repr=False)
+
+    def row(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in RUN_FIELDS}
+
+
+def record(conn: Connection, run: Run) -> None:
+    conn.execute(
+        """INSERT INTO darm.run (model_id, started_at, mode, reason, baskets, deleted, inserted, baskets_read,
+                                 frequent, semi_frequent, seconds)
+           SELECT id, clock_timestamp() - make_interval(secs => %(seconds)s), %(mode)s, %(reason)s, %(baskets)s,
+                  %(deleted)s, %(inserted)s, %(baskets_read)s, %(frequent)s, %(semi_frequent)s, %(seconds)s
+           FROM darm.model WHERE name = %(model)s""",
+        run.row(),
+    )
+
+
+def prune(conn: Connection, model: str) -> None:
+    conn.execute(
+        """DELETE FROM darm.run WHERE (model_id, id) IN (
+               SELECT model_id, id FROM (
+                   SELECT model_id, id, quiet,
+                          row_number() OVER (PARTITION BY quiet, mode = 'busy' ORDER BY id DESC) AS age
+                   FROM darm.run, LATERAL (SELECT mode IN ('idle', 'busy') AS quiet) q
+                   WHERE model_id = (SELECT id FROM darm.model WHERE name = %s)) aged
+               WHERE age > CASE WHEN quiet THEN %s ELSE %s END)""",
+        [model, _QUIET_RUNS_KEPT, _RUNS_KEPT],
+    )
+
+
+def save_state(conn: Connection, model_id: int, state: State, *, is_current: bool) -> None:
+    """Unless the state `is_current`, it is no fresher than the one that it replaces."""
+    conn.execute(
+        """INSERT INTO darm.model_state AS old VALUES (%s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, now())
+           ON CONFLICT (model_id) DO UPDATE
+           SET (version, baskets, frequent_line, semi_frequent_line, frequent, semi_frequent,
+                occurrences, largest_bound, window_edges, adopted)
+                 = (excluded.version, excluded.baskets, excluded.frequent_line, excluded.semi_frequent_line,
+                    excluded.frequent, excluded.semi_frequent, excluded.occurrences, excluded.largest_bound,
+                    excluded.window_edges, excluded.adopted),
+               last_success_at = CASE WHEN %s THEN now() ELSE old.last_success_at END""",
+        [
+            *(model_id, state.version, state.baskets, state.lines.frequent, state.lines.semi_frequent),
+            *(state.frequent, state.semi_frequent, state.occurrences, state.largest_bound),
+            *(state.window and list(state.window), Jsonb(state.adopted), is_current),
+        ],
+    )

@@ -1,0 +1,1 @@
+"""A run: its transaction, its plan, and carrying that out."""

@@ -1,0 +1,97 @@
+"""Whether counting the changes beats a rebuild. It affects speed, never results.
+
+Costs are in lines that a rebuild reads and mines.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from darm_pg.budget import working_bytes
+from darm_pg.models.model import Model, State
+from darm_pg.reading.queries import Backlog
+
+# What a rebuild costs however small the table is.
+_FIXED_COST = 1_500_000
+# The share of a rebuild that may be lost on changes which then call for a rebuild anyway.
+_STAKE = 0.2
+# Reading and netting a line; finding a basket through an index.
+_PER_LINE, _PER_BASKET = 1.5, 12
+_PER_PROBED_LINE, _PER_SCANNED_LINE = 3, 0.3
+# Above this many lines, one query's result could pass PostgreSQL's limit on a value's size.
+_MOST_LINES_AT_ONCE = 20_000_000
+_BYTES_PER_LINE = 100
+
+
+class Costs(NamedTuple):
+    model: Model
+    state: State
+    backlogs: Sequence[Backlog]
+    memory: int | None
+    is_indexed: bool
+
+    def why_not_count(self, touched: int = 0) -> str | None:
+        """The reason to rebuild instead, if there is one. `touched` is how many baskets changed, once known."""
+        size, lines = self._basket_size, self.backlogs[0]
+        deleted, inserted = (
+            max(getattr(side, change) * self._lines_per_row(side) / size for side in self.backlogs)
+            for change in ("deleted", "inserted")
+        )
+        found = max(touched, deleted, inserted) if self.model.source.key_types else 0
+        gone, added = (rows * self._lines_per_row(lines) for rows in (lines.deleted, lines.inserted))
+        read = gone + added + max(0.0, found * size - gone)
+        if read > self._most_lines:
+            return "the changes are too large for memory"
+        counting, rebuilding = _PER_LINE * read + _PER_BASKET * found, self._rebuild + added - gone
+        if counting <= _STAKE * rebuilding:
+            return None
+        # Where deletions leave the bounds is known beforehand; where inserts do is not.
+        if counting < 0.8 * rebuilding and inserted < deleted / 10:
+            line = self.model.settings.lines(max(0, int(self.state.baskets - deleted + inserted))).semi_frequent
+            bound = self.state.largest_bound * (1 + 2 * inserted / max(1, self.state.baskets))
+            return "the deletions use up the reserve" if bound >= line else None
+        return "so much changed that a rebuild is cheaper"
+
+    @property
+    def listing_is_costly(self) -> bool:
+        """Whether even listing the changed baskets would add noticeably to a rebuild."""
+        return _PER_LINE * sum(side.deleted + side.inserted for side in self.backlogs) > _STAKE / 4 * self._rebuild
+
+    @property
+    def refreshable(self) -> float:
+        """The most baskets that a refresh should read. It must also scan the table to find them."""
+        size = 1.5 * self._basket_size  # The baskets that hold a given item are longer than the average one.
+        scans = 1 if self.is_indexed else 3  # Also for the changed baskets, and for those found.
+        affordable = (1 - _STAKE) * self._rebuild - 0.6 * _FIXED_COST - scans * _PER_SCANNED_LINE * self._table_lines
+        if affordable < 0.15 * self._rebuild:
+            return 0  # For about the same cost, a rebuild renews every reserve.
+        uncounted = (self._table_lines - self.state.occurrences) * bool(self.model.settings.max_basket_size)
+        if uncounted * _BYTES_PER_LINE > working_bytes(self.memory):
+            return 0  # Any number of oversized baskets may hold the items.
+        # Baskets whose header does not count are read too.
+        share = max(1, self.state.occurrences) / self._table_lines if self.model.source.header else 1
+        most = share * min(affordable / (_PER_LINE * size + _PER_BASKET), self._most_lines / size)
+        return min(most, self.state.baskets / 2)
+
+    @property
+    def _basket_size(self) -> float:
+        return max(1.0, self.state.occurrences / max(1, self.state.baskets))
+
+    def _lines_per_row(self, side: Backlog) -> float:
+        return 1 if side is self.backlogs[0] and not self.model.source.is_array else self._basket_size
+
+    @property
+    def _rebuild(self) -> float:
+        lines = self._table_lines
+        if self.model.source.header and self.is_indexed:  # A build may skip most lines.
+            lines = min(lines, _PER_PROBED_LINE * self.state.occurrences + self.backlogs[1].table_rows)
+        return _FIXED_COST + lines
+
+    @property
+    def _table_lines(self) -> float:
+        return max(1, self.backlogs[0].table_rows * self._lines_per_row(self.backlogs[0]), self.state.occurrences)
+
+    @property
+    def _most_lines(self) -> int:
+        return min(_MOST_LINES_AT_ONCE, working_bytes(self.memory) // _BYTES_PER_LINE)

@@ -1,1 +1,0 @@
-"""Full builds as tasks of bounded size, run on local threads or on a Dask cluster."""
