@@ -11,7 +11,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import ARRAY
 
-from darm_pg.queries.selection import many
+from darm_pg.models.arguments import many
 
 metadata = sa.MetaData(schema="darm")
 

@@ -11,7 +11,8 @@ from darm_pg.cli.options import combined, format_option, mining_options, with_da
 from darm_pg.cli.run import now_option, summary
 from darm_pg.db.connection import Database
 from darm_pg.managing import lifecycle, removal
-from darm_pg.models.settings import MINERS, Options, flag
+from darm_pg.models.arguments import flag
+from darm_pg.models.settings import MINERS, Options
 from darm_pg.output import print_rows, tell
 from darm_pg.results.runs import RUN_FIELDS
 

@@ -14,7 +14,7 @@ from darm_pg.cli.models import given, source_options
 from darm_pg.cli.options import format_option, memory_option, with_database
 from darm_pg.cli.run import now_option
 from darm_pg.db.connection import Database
-from darm_pg.models.settings import flag
+from darm_pg.models.arguments import flag
 from darm_pg.output import print_rows, printable, tell
 
 if TYPE_CHECKING:

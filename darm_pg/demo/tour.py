@@ -14,7 +14,7 @@ from darm_pg.db.connection import Database, scalar
 from darm_pg.demo.datasets import Dataset
 from darm_pg.errors import DarmError
 from darm_pg.managing import lifecycle
-from darm_pg.models.settings import flag
+from darm_pg.models.arguments import flag
 from darm_pg.output import print_rows, printable
 from darm_pg.results.runs import Run
 from darm_pg.run import verification, worker

@@ -11,8 +11,9 @@ from darm_pg.db.connection import Connection, Database, scalar
 from darm_pg.errors import UsageError
 from darm_pg.hiding.publishing import restrict
 from darm_pg.hiding.secrets import guarding, labelled, load_secrets, no_policies, spelled, warn_of_unknown_item
+from darm_pg.models.arguments import Share, share
 from darm_pg.models.model import Model
-from darm_pg.models.settings import Share, bounded_ratio, share
+from darm_pg.models.settings import bounded_ratio
 from darm_pg.queries.subject import check_text
 
 Items: TypeAlias = str | int | Iterable[object]

@@ -19,8 +19,9 @@ from darm_pg.hiding.secrets import Secrets, guarding, load_secrets, no_policies
 from darm_pg.loading.target import Target
 from darm_pg.mining.baskets import Baskets
 from darm_pg.mining.miner import Explosion, Goal, mine
+from darm_pg.models.arguments import Share, share
 from darm_pg.models.model import Model
-from darm_pg.models.settings import Settings, Share, share
+from darm_pg.models.settings import Settings
 from darm_pg.models.window import Instant, window_at
 from darm_pg.native import compiled, kernel_cache
 from darm_pg.native.arrays import Flags, Int64s

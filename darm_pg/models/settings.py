@@ -7,13 +7,11 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from datetime import timedelta
-from decimal import Decimal
 from fractions import Fraction
-from typing import Any, TypeAlias, TypedDict
+from typing import Any, TypedDict
 
 from darm_pg.errors import UsageError
-
-Share: TypeAlias = str | float | Decimal | Fraction
+from darm_pg.models.arguments import Share, flag, many, share
 
 MAX_BASKETS = 2**31 - 1
 MINERS = ("eclat", "binary-search")
@@ -134,14 +132,9 @@ _NEEDS = [
 ]
 
 
-def flag(option: str) -> str:
-    return "--" + option.replace("_", "-")
-
-
 def _parsed(name: str, value: Any) -> Any:
     if name in ("basket", "header_key", "exclude"):
-        many = isinstance(value, list | tuple | set | frozenset)
-        return tuple(map(str, value)) if many else (str(value),)
+        return tuple(map(str, many(value)))
     if name in ("min_support", "min_confidence", "decrement"):
         return share(value, flag(name), zero=name != "min_support", one=name != "decrement")
     if name == "max_consequent" and value == "all":
@@ -158,25 +151,6 @@ def _parsed(name: str, value: Any) -> Any:
     if not isinstance(value, str) or not value.strip() or "\0" in value:
         raise UsageError(f"{flag(name)} is {value!r}. Give a non-empty text, or leave the option out.")
     return value
-
-
-def share(value: Share, option: str, *, zero: bool = True, one: bool = True) -> Fraction:
-    """An exact share from `0.001` or `0.1%`. A float means the decimal that it prints as."""
-    text = str(value).strip()
-    try:
-        exponent = text.lower().removesuffix("%").partition("e")[2]
-        if len(exponent) > 4:  # Fraction would take ages to expand it.
-            raise ValueError
-        number = Fraction(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
-    except (ValueError, ZeroDivisionError):
-        raise UsageError(f"{option} is {text!r}, which is not a share. Write it like 0.001 or 0.1%.") from None
-    if 0 < number < 1 or (number == 0 and zero) or (number == 1 and one):
-        return number
-    hint = f" For {text} percent, write {text}%." if 1 < number <= 100 and not text.endswith("%") else ""
-    if option == "--min-support" and number > 1 and text.isdigit():
-        hint += f" For {text} baskets, write --min-count {text}."
-    allowed = f"{'at least' if zero else 'above'} 0 and {'at most' if one else 'below'} 1 (100%)"
-    raise UsageError(f"{option} is {text}, but it must be {allowed}.{hint}")
 
 
 def bounded_ratio(ratio: Fraction) -> Fraction:

@@ -8,9 +8,10 @@ from psycopg import sql
 
 from darm_pg.db.connection import Database
 from darm_pg.errors import UsageError
+from darm_pg.models.arguments import many
 from darm_pg.queries.conditions import column_name
 from darm_pg.queries.results import Item, Itemset, Rows, Rule, RuleChange
-from darm_pg.queries.selection import Filters, RuleFilters, Selection, Texts, View, many
+from darm_pg.queries.selection import Filters, RuleFilters, Selection, Texts, View
 from darm_pg.queries.subject import LOWER_IT, Subject, percent, reading
 
 Kind = Literal["frequent", "semi-frequent", "closed", "maximal"]

@@ -9,9 +9,9 @@ from psycopg import sql
 from darm_pg.db.connection import Connection, Database, scalar
 from darm_pg.db.version import is_installed
 from darm_pg.errors import DatabaseError
+from darm_pg.models.arguments import many, whole_number
 from darm_pg.models.model import UnknownModel
 from darm_pg.queries.results import Recommendation, Rows
-from darm_pg.queries.selection import many, whole_number
 from darm_pg.queries.subject import Subject, check_text, described
 
 _COLUMNS = ("rank", "item", "confidence", "lift", "count", "antecedent")

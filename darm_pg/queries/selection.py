@@ -11,7 +11,7 @@ from psycopg import sql
 
 from darm_pg.db.connection import joined, scalar, trusted
 from darm_pg.errors import UsageError
-from darm_pg.models.settings import Share, flag
+from darm_pg.models.arguments import Share, flag, many, whole_number
 from darm_pg.queries import conditions
 from darm_pg.queries.results import Row, Rows
 from darm_pg.queries.subject import Subject, check_text
@@ -60,19 +60,6 @@ class View(Generic[Row]):
     def fields(self) -> list[str]:
         row_type: Any = self.row_type
         return [field.name for field in fields(row_type)]
-
-
-def many(value: Any) -> list[Any]:
-    """One value or a collection of them, as a list."""
-    if value is None:
-        return []
-    return list(value) if isinstance(value, Iterable) and not isinstance(value, str | bytes) else [value]
-
-
-def whole_number(value: object, option: str) -> int:
-    if not (str(value).isascii() and str(value).isdigit() and int(str(value)) < 2**31):
-        raise UsageError(f"{option} is {value}. Give a whole number from 0 to {2**31 - 1:,}.")
-    return int(str(value))
 
 
 class Selection(Generic[Row]):

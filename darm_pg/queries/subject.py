@@ -14,8 +14,8 @@ from psycopg import errors, sql
 from darm_pg.db.connection import Connection, Database, scalar
 from darm_pg.db.version import require_current
 from darm_pg.errors import UsageError
+from darm_pg.models.arguments import flag
 from darm_pg.models.model import unknown_model
-from darm_pg.models.settings import flag
 
 
 @dataclass

@@ -15,8 +15,8 @@ from typing import Any
 
 from darm_pg.db.connection import Database
 from darm_pg.errors import DarmError, UsageError
+from darm_pg.models.arguments import whole_number
 from darm_pg.progress import step
-from darm_pg.queries.selection import whole_number
 from darm_pg.queries.subject import reading
 from darm_pg.report.facts import RANKINGS, gather
 

@@ -8,8 +8,9 @@ from typing import Unpack
 
 from darm_pg.db.connection import Database
 from darm_pg.errors import UsageError
+from darm_pg.models.arguments import flag
 from darm_pg.models.resolve import resolve
-from darm_pg.models.settings import Options, Settings, flag
+from darm_pg.models.settings import Options, Settings
 from darm_pg.models.window import Instant
 from darm_pg.native.arrays import Int64s
 from darm_pg.progress import step

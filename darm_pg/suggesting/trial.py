@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import cast
 
-from darm_pg.models.settings import Options, share
+from darm_pg.models.arguments import share
+from darm_pg.models.settings import Options
 
 
 @dataclass(frozen=True)
