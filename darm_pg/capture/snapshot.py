@@ -8,9 +8,10 @@ from typing import Literal, NamedTuple, TypeVar
 import psycopg
 from psycopg import sql
 
-from darm_pg.capture import triggers
+from darm_pg.capture import log, triggers
+from darm_pg.capture.feed import CapturedFeed, Feed
 from darm_pg.capture.survey import Survey, survey
-from darm_pg.db.connection import Connection, Database, joined, scalar, trusted
+from darm_pg.db.connection import Connection, Database, Quoted, joined, scalar, trusted
 from darm_pg.errors import DarmError, DatabaseError
 from darm_pg.models.model import Model, find_model, load_model, lock_table
 
@@ -40,7 +41,23 @@ class Snapshot(NamedTuple):
     database: Database
     conn: Connection
     model: Model
+    feeds: dict[str, Feed]
+    """By the name of the tracked table."""
     surveys: list[Survey]
+
+    @property
+    def tables(self) -> list[Quoted]:
+        """What a connection that joins this snapshot must lock."""
+        return [table for feed in self.feeds.values() for table in feed.tables]
+
+    @property
+    def has_news(self) -> bool:
+        """Whether there is anything to acknowledge."""
+        return any(feed.has_news for feed in self.feeds.values() if isinstance(feed, CapturedFeed))
+
+    def acknowledge(self) -> None:
+        """Once the transaction commits, the feeds start from this snapshot."""
+        log.consume(self.conn, self.model.captures)
 
     @property
     def interruption(self) -> str | None:
@@ -77,7 +94,7 @@ def _in_snapshot(
     for _ in range(_ATTEMPTS):
         with database.transaction() as conn:
             model = altered(find_model(conn, name))
-            roots = [side.table for side in model.source.sides]
+            roots = [str(tracked.table) for tracked in model.source.tracked]
             if not scalar(conn, "SELECT bool_and(to_regclass(t) IS NOT NULL) FROM unnest(%s::text[]) t", [roots]):
                 survey(conn, model)  # It says what became of the table.
 
@@ -107,7 +124,7 @@ def _begin(
         if lock != "none":
             lock_model(conn, expected.id, wait=lock == "wait")
         # Before the snapshot: a table that is truncated or rewritten after it would look empty.
-        lock_tables(conn, [side.table for side in expected.source.sides], only=False)
+        lock_tables(conn, [tracked.table for tracked in expected.source.tracked], only=False)
         model = altered(load_model(conn, expected.name))
         if (model.id, model.captures) != (expected.id, expected.captures):
             raise _Moved
@@ -122,7 +139,8 @@ def _begin(
                 raise _Moved
     except psycopg.errors.UndefinedTable as error:
         raise _Moved(error.diag.message_primary) from None
-    return Snapshot(database, conn, model, surveys)
+    feeds: dict[str, Feed] = {one.tracked.table: CapturedFeed(conn, one) for one in surveys}
+    return Snapshot(database, conn, model, feeds, surveys)
 
 
 def lock_model(conn: Connection, model_id: int, *, wait: bool) -> None:

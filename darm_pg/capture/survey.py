@@ -10,8 +10,9 @@ from psycopg.rows import class_row
 
 from darm_pg.db.connection import Connection, scalar
 from darm_pg.errors import DarmError
+from darm_pg.models.definition import definition_print
 from darm_pg.models.model import Model
-from darm_pg.models.source import Side
+from darm_pg.models.source import Tracked
 
 
 class CaptureBroken(DarmError):
@@ -61,7 +62,7 @@ class Survey(NamedTuple):
     """One side of a source under the current snapshot."""
 
     capture: int
-    side: Side
+    tracked: Tracked
     tables: list[SurveyedTable]
     adopted: dict[int, dict[str, Any]]
     """The tables that the last run counted, by the tag of their log rows: the oid, or one from darm.drop_partition."""
@@ -103,10 +104,11 @@ class Survey(NamedTuple):
 
 def survey(conn: Connection, model: Model) -> list[Survey]:
     """Survey each side of the model's source. Raises CaptureBroken if it cannot be read any more."""
-    return [_survey_side(conn, model, *pair) for pair in zip(model.captures, model.source.sides, strict=True)]
+    tables, definition = model.source.tracked, definition_print(conn, model.source)
+    return [_survey_side(conn, model, *pair, definition) for pair in zip(model.captures, tables, strict=True)]
 
 
-def _survey_side(conn: Connection, model: Model, capture: int, side: Side) -> Survey:
+def _survey_side(conn: Connection, model: Model, capture: int, side: Tracked, definition: str | None) -> Survey:
     query = "SELECT * FROM darm.survey(%s) ORDER BY oid"
     tables = conn.cursor(row_factory=class_row(SurveyedTable)).execute(query, [capture]).fetchall()
     if not (tables or scalar(conn, "SELECT true FROM darm.capture WHERE id = %s", [capture])):
@@ -116,23 +118,17 @@ def _survey_side(conn: Connection, model: Model, capture: int, side: Side) -> Su
     markers = [_Marker(*row) for row in conn.execute(query, [capture])]
     stored = model.state.adopted.get(str(capture), {}) if model.state else {}
     adopted = {int(oid): fingerprint for oid, fingerprint in stored.items()}
-    result = Survey(capture, side, tables, adopted, markers, _filter_print(conn, side), None)
+    result = Survey(capture, side, tables, adopted, markers, definition, None)
     tags = {marker.table_oid: marker.filenode for marker in markers if marker.kind == "retagged"}
     retagged = {tags.get(oid) or oid: fingerprint for oid, fingerprint in adopted.items()}
     return result._replace(adopted=retagged, interruption=_interruption(conn, result))
 
 
-def _filter_print(conn: Connection, side: Side) -> str | None:
-    query = """SELECT sha256(textsend(array_agg(pg_get_functiondef(to_regprocedure(f)))::text))::text
-               FROM unnest(%s::text[]) f"""
-    return scalar(conn, query, [list(side.functions)]) if side.functions else None
-
-
-def _check_usable(model: Model, side: Side, tables: list[SurveyedTable]) -> None:
+def _check_usable(model: Model, side: Tracked, tables: list[SurveyedTable]) -> None:
     alter = f"darm-pg alter {shlex.quote(model.name)}"
     root = next((table for table in tables if table.is_root), None)
     if root is None:
-        option = "--table" if side is model.source.lines else "--header"
+        option = model.source.option_naming(side.table) or "--table"
         prints = model.state.adopted.values() if model.state else []
         roots = {int(oid) for one in prints for oid, p in one.items() if p["is_root"]}
         for table in tables:

@@ -13,7 +13,7 @@ from psycopg.types.json import Jsonb
 from darm_pg.capture.survey import Survey, SurveyedTable
 from darm_pg.db.connection import LOCK_NOT_AVAILABLE, Connection, Database, scalar, trusted
 from darm_pg.errors import DatabaseError
-from darm_pg.models.source import Side
+from darm_pg.models.source import Tracked
 from darm_pg.progress import step
 
 PATIENCE_SECONDS = 30
@@ -41,12 +41,12 @@ def patiently(attempt: Callable[[], Result], what: str) -> Result:
         time.sleep(0.4)
 
 
-def define(conn: Connection, model_id: int, side: Side) -> int:
+def define(conn: Connection, model_id: int, side: Tracked) -> int:
     """Make a capture's log tables and functions; `repair` then adds its triggers."""
     capture: int = scalar(
         conn,
         "INSERT INTO darm.capture (model_id, table_name, columns) VALUES (%s, %s, %s) RETURNING id",
-        [model_id, side.table, Jsonb([column._asdict() for column in side.columns])],
+        [model_id, str(side.table), Jsonb([column._asdict() for column in side.columns])],
     )
     conn.execute("SELECT darm.define_logs(%(id)s), darm.define_log_function(%(id)s)", {"id": capture})
     conn.execute("SELECT darm.apply_privileges()")

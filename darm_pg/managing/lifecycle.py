@@ -20,7 +20,7 @@ from darm_pg.managing.removal import drop_schema, drop_unbuilt, unused_captures_
 from darm_pg.models.model import Model, find_model, load_model, lock_table
 from darm_pg.models.resolve import resolve
 from darm_pg.models.settings import Options, Settings, bounded_ratio
-from darm_pg.models.source import Side
+from darm_pg.models.source import Tracked
 from darm_pg.models.window import Instant
 from darm_pg.reading.index_advice import missing_indexes
 from darm_pg.results.runs import Run
@@ -83,7 +83,7 @@ def _define(database: Database, model: Model) -> int | None:
         )
         if model_id is not None:
             conn.execute(sql.SQL("CREATE TABLE {} ()").format(lock_table(model_id)))
-            captures = tuple(_define_capture(conn, model_id, side) for side in model.source.sides)
+            captures = tuple(_define_capture(conn, model_id, side) for side in model.source.tracked)
             _store_definition(conn, model._replace(id=model_id, captures=captures))
             return model_id
         found = load_model(conn, model.name)
@@ -125,13 +125,13 @@ def alter(database: Database, model: str, *, now: Instant = None, **options: Unp
     settings, source = resolve(database, settings, old.source)
 
     reusable = {
-        (side.table, side.columns): capture for side, capture in zip(old.source.sides, old.captures, strict=True)
+        (side.table, side.columns): capture for side, capture in zip(old.source.tracked, old.captures, strict=True)
     }
     with unused_captures_removed(database, old.id):
         with as_owner(database) as conn:
             captures = tuple(
                 reusable.pop((side.table, side.columns), 0) or _define_capture(conn, old.id, side)
-                for side in source.sides
+                for side in source.tracked
             )
 
         def altered(current: Model) -> Model:
@@ -161,10 +161,10 @@ def alter(database: Database, model: str, *, now: Instant = None, **options: Unp
         return Created(maintain(database, model, request), advice)
 
 
-def _define_capture(conn: Connection, model_id: int, side: Side) -> int:
+def _define_capture(conn: Connection, model_id: int, side: Tracked) -> int:
     query = """SELECT relowner::regrole::text FROM pg_class
                WHERE oid = %s::regclass AND NOT pg_has_role(relowner, 'USAGE')"""
-    if owner := scalar(conn, query, [side.table]):
+    if owner := scalar(conn, query, [str(side.table)]):
         ours = scalar(conn, "SELECT current_user::regrole::text")
         raise DarmError(
             f"{side.table} belongs to {owner}, and only its owner can manage its triggers. Connect as {owner} "

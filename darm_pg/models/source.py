@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Literal, NamedTuple
 
+from darm_pg.db.connection import Quoted
+
 
 class Column(NamedTuple):
     name: str
@@ -11,6 +13,13 @@ class Column(NamedTuple):
     base_type: str
     """The type under any domains, which the log tables use."""
     collation: str | None
+
+
+class Tracked(NamedTuple):
+    """A table whose changes a model needs, and the columns of it that matter."""
+
+    table: Quoted
+    columns: tuple[Column, ...]
 
 
 class ValueType(NamedTuple):
@@ -52,6 +61,16 @@ class Source(NamedTuple):
     @property
     def sides(self) -> tuple[Side, ...]:
         return (self.lines, self.header) if self.header else (self.lines,)
+
+    @property
+    def tracked(self) -> tuple[Tracked, ...]:
+        columns: dict[str, dict[Column, None]] = {}
+        for side in self.sides:
+            columns.setdefault(side.table, {}).update(dict.fromkeys(side.columns))
+        return tuple(Tracked(Quoted(table), tuple(used)) for table, used in columns.items())
+
+    def option_naming(self, table: str) -> str | None:
+        return "--table" if table == self.lines.table else "--header"
 
     def to_json(self) -> Any:
         return _as_json(self)

@@ -36,8 +36,7 @@ def run_query(conn: Connection, query: sql.Composable) -> Sent:
 
 def export_snapshot(snapshot: Snapshot) -> tuple[str, list[str]]:
     """What another connection needs in order to join this snapshot: its id and the tables to lock."""
-    tables = [table.name for survey in snapshot.surveys for table in survey.members + survey.departed]
-    return scalar(snapshot.conn, "SELECT pg_export_snapshot()"), tables
+    return scalar(snapshot.conn, "SELECT pg_export_snapshot()"), list(map(str, snapshot.tables))
 
 
 @contextmanager

@@ -12,11 +12,10 @@ from typing import NamedTuple
 
 from psycopg import sql
 
-from darm_pg.capture import log
+from darm_pg.capture.feed import Backlog, Rows
 from darm_pg.capture.snapshot import Snapshot
-from darm_pg.capture.survey import Survey, SurveyedTable
 from darm_pg.db.connection import joined, scalar, trusted
-from darm_pg.models.source import Column, ValueType
+from darm_pg.models.source import Column, Side, ValueType
 from darm_pg.models.window import Window
 from darm_pg.reading import wire
 
@@ -25,7 +24,6 @@ Query = sql.Composable
 _TRUE = sql.SQL("true")
 _UNION = " UNION ALL "
 _SLICE_BYTES = 8 << 20
-_TYPICAL_ROW_BYTES = 50
 
 
 class Slice(NamedTuple):
@@ -34,21 +32,11 @@ class Slice(NamedTuple):
     """Bytes on disk."""
 
 
-class Backlog(NamedTuple):
-    """How many rows of one side have changed, and roughly how many there are."""
-
-    deleted: int
-    inserted: int
-    table_rows: int
-    logged: int
-    """All rows in the logs, including those of tables that the model has not adopted."""
-
-
 class SideQueries:
-    def __init__(self, snapshot: Snapshot, survey: Survey) -> None:
+    def __init__(self, snapshot: Snapshot, side: Side) -> None:
         self._conn, self._source = snapshot.conn, snapshot.model.source
-        self._survey, self._side = survey, survey.side
-        self._is_header = survey is not snapshot.surveys[0]
+        self._feed, self._side = snapshot.feeds[side.table], side
+        self._is_header = side is not self._source.lines
         self._keys = [sql.Identifier(key) for key in self._side.keys]
         self._item = sql.Identifier(self._source.item)
 
@@ -56,56 +44,17 @@ class SideQueries:
         self, window: Window | None, *, at_last_run: bool = False, holding: Sequence[str] | None = None
     ) -> list[Slice]:
         """All rows that count, in ranges of pages. The logs can take them back to the last run."""
-        relations: list[tuple[Query, Query, int]] = [(_only(table), _TRUE, 1) for table in self._survey.members]
         wanted = [self._within(window), self._holds(holding) if holding else _TRUE]
-        parts = [
-            (self._rows(relation, in_range, condition, *wanted), weight, size)
-            for relation, condition, weight in relations + (self._change_tables() if at_last_run else [])
-            for in_range, size in self._ranges(relation, _SLICE_BYTES)
-        ]
-        if at_last_run:
-            parts += [(self._rows(relation, *wanted), 1, size) for relation, size in self._bulk_slices()]
-        return [Slice(self._packed(rows, 0, weight), size) for rows, weight, size in parts]
-
-    def _bulk_slices(self) -> list[tuple[Query, int]]:
-        query = sql.SQL("SELECT ctid::text, darm_rows FROM {} WHERE darm_rows > 0 AND {}")
-        found = self._conn.execute(query.format(log.decrement(self._survey.capture), self._is_adopted()))
-        step = _SLICE_BYTES // _TYPICAL_ROW_BYTES
-        return [
-            (
-                self._bulk_deletions(trusted(f"ctid = '{place}'"), f"[{start + 1}:{start + step}]"),
-                min(step, rows - start) * _TYPICAL_ROW_BYTES,
-            )
-            for place, rows in found.fetchall()
-            for start in range(0, rows, step)
-        ]
-
-    def _ranges(self, relation: Query, most_bytes: int, fewest: int = 1) -> list[tuple[Query, int]]:
-        """Conditions that split a table into ranges of pages, and each range's bytes on disk."""
-        ((size, size_with_toast, page_size),) = self._conn.execute(
-            """SELECT pg_relation_size(t), pg_table_size(t), current_setting('block_size')::integer
-               FROM CAST(%s AS regclass) t""",
-            [relation.as_string(self._conn).removeprefix("ONLY ")],
-        ).fetchall()
-        pages = size // page_size
-        step = max(1, min(most_bytes * pages // max(1, size_with_toast), -(-pages // fewest)))
-        return [
-            (
-                trusted(f"ctid >= '({start},0)' AND ctid < '({start + step},0)'"),
-                size_with_toast * min(step, pages - start) // pages,
-            )
-            for start in range(0, pages, step)
-        ]
+        parts = [(rows, 1) for rows in self._feed.present(_SLICE_BYTES)]
+        parts += self._changes(_SLICE_BYTES) if at_last_run else []
+        return [Slice(self._packed(self._rows(rows, *wanted), 0, weight), rows.size) for rows, weight in parts]
 
     def logged(self, old: Window | None) -> list[Query]:
         """The decrements and increments, including whole partitions that left or joined."""
-        return [
-            self._packed(self._rows(relation, condition, self._within(old)), weight, 0)
-            for relation, condition, weight in self._change_relations()
-        ]
+        return [self._packed(self._rows(rows, self._within(old)), weight, 0) for rows, weight in self._changes()]
 
     def changed_keys(self, old: Window | None, new: Window | None) -> list[Query]:
-        changed = [self._rows(relation, condition) for relation, condition, _ in self._change_relations()]
+        changed = [self._rows(rows) for rows, _ in self._changes()] or [self._rows(Rows(self._feed.union([])))]
         return [self._select_keys(rows) for rows in changed + self._crossing_rows(old, new)]
 
     def crossing(self, old: Window | None, new: Window | None) -> list[Query]:
@@ -114,11 +63,11 @@ class SideQueries:
 
     def keys_within(self, window: Window | None, holding: Sequence[str] | None = None) -> list[Query]:
         tests = self._holds(holding) if holding else _TRUE, self._within(window)
-        return [self._select_keys(self._rows(_only(table), *tests)) for table in self._survey.members]
+        return [self._select_keys(self._rows(rows, *tests)) for rows in self._feed.present()]
 
     def planned_rows(self, window: Window | None) -> tuple[int, int]:
         """The planner's guesses of how many rows count, and of how many there are."""
-        everything = [sql.SQL("SELECT FROM {}").format(_only(table)) for table in self._survey.members]
+        everything = [rows.relation for rows in self._feed.present()]
         counting, total = (
             scalar(self._conn, sql.SQL("EXPLAIN (FORMAT JSON) ") + joined(queries, _UNION))[0]["Plan"]["Plan Rows"]
             for queries in (self.keys_within(window), everything)
@@ -152,13 +101,9 @@ class SideQueries:
             probe = "SELECT * FROM ({0}) source WHERE {2} ANY (ARRAY(TABLE touched))"
         scan = "SELECT * FROM ({0}) source WHERE EXISTS (SELECT FROM touched WHERE {1})"
         indexed = self._probeable()
-        probed = [self._rows(_only(table)) for table in self._survey.members if table.oid in indexed]
-        scanned = [
-            self._rows(_only(table), in_range)
-            for table in self._survey.members
-            if table.oid not in indexed
-            for in_range, _ in self._ranges(_only(table), 2**62, scans)
-        ]
+        probed = [self._rows(rows) for rows in self._feed.present() if rows.member in indexed]
+        ranges = self._feed.present(2**62, scans) if len(probed) < len(self._feed.members) else []
+        scanned = [self._rows(rows) for rows in ranges if rows.member not in indexed]
         return [
             *(query([listing], probe, probed) for listing in listings if probed),
             *(query(listings, scan, scanned[part::scans]) for part in range(min(scans, len(scanned)))),
@@ -166,7 +111,7 @@ class SideQueries:
 
     def is_indexed(self) -> bool:
         """Whether a basket's rows can be found without a scan."""
-        return not self._keys or len(self._probeable()) == len(self._survey.members)
+        return not self._keys or len(self._probeable()) == len(self._feed.members)
 
     def _probeable(self) -> set[int]:
         """No index serves a key that must be converted to the other side's type, such as integer to numeric."""
@@ -176,74 +121,22 @@ class SideQueries:
             and {column.base_type, key_type.name} != {"text", "character varying"}
             for column, key_type in self._typed_keys()
         )
-        return set() if is_converted else self.indexed(self._side.keys)
+        return set() if is_converted else self._feed.indexed(self._side.keys)
 
     def _typed_keys(self) -> list[tuple[Column, ValueType]]:
         return list(zip(map(self._side.column, self._side.keys), self._source.key_types, strict=True))
 
-    def indexed(self, columns: Sequence[str]) -> set[int]:
-        """The members that have a full index whose leading columns find the rows with given values."""
-        query = """
-            SELECT i.indrelid FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid
-            WHERE i.indrelid = ANY (%(tables)s::oid[]) AND i.indisvalid AND i.indpred IS NULL
-              AND c.relam IN (SELECT oid FROM pg_am WHERE amname IN ('btree', 'hash'))
-              AND (SELECT count(DISTINCT a.attnum) FROM generate_series(0, least(i.indnkeyatts, %(count)s) - 1) n
-                   JOIN pg_attribute a ON (a.attrelid, a.attnum) = (i.indrelid, i.indkey[n])
-                   WHERE a.attname = ANY (%(columns)s) AND a.attcollation = i.indcollation[n]) = %(count)s"""
-        tables = [table.oid for table in self._survey.members]
-        parameters = {"tables": tables, "columns": list(columns), "count": len(set(columns))}
-        return {oid for (oid,) in self._conn.execute(query, parameters)}
-
     def backlog(self, old: Window | None, new: Window | None) -> Backlog:
-        capture, adopted = self._survey.capture, self._is_adopted()
-        changed = {1: 0, -1: 0}
-        counts = sql.SQL("SELECT coalesce(sum(coalesce(darm_rows, 1)) FILTER (WHERE {}), 0), count(*) FROM {}")
-        logged = 0
-        for table, weight in ((log.decrement(capture), 1), (log.increment(capture), -1)):
-            ((changed[weight], rows),) = self._conn.execute(counts.format(adopted, table)).fetchall()
-            logged += rows
+        deleted, inserted, table_rows = self._feed.backlog
         for rows in self._crossing_rows(old, new):
             query = sql.SQL("SELECT count(*) FILTER (WHERE {}), count(*) FROM {}")
             ((left, both),) = self._conn.execute(query.format(self._within(old), _named(rows))).fetchall()
-            changed[1] += left
-            changed[-1] += both - left
-        return Backlog(
-            changed[1] + self._estimated_rows(self._survey.departed),
-            changed[-1] + self._estimated_rows(self._survey.joined),
-            self._estimated_rows(self._survey.members),
-            logged,
-        )
+            deleted, inserted = deleted + left, inserted + both - left
+        return Backlog(deleted, inserted, table_rows)
 
-    def _estimated_rows(self, tables: list[SurveyedTable]) -> int:
-        unanalyzed = [table.oid for table in tables if table.rows < 0]
-        query = "SELECT sum(pg_relation_size(t))::bigint / %s FROM unnest(%s::oid[]) t"
-        guessed = scalar(self._conn, query, [_TYPICAL_ROW_BYTES, unanalyzed]) if unanalyzed else 0
-        return int(guessed + sum(max(0, table.rows) for table in tables))
-
-    def _change_relations(self) -> list[tuple[Query, Query, int]]:
-        is_packable = not any(column.base_type.endswith("[]") for column in self._side.columns)
-        return self._change_tables() + [(self._bulk_deletions(self._is_adopted()), _TRUE, 1)] * is_packable
-
-    def _bulk_deletions(self, condition: Query, subscript: str = "") -> Query:
-        """The rows that the decrement holds in arrays."""
-        columns = [
-            trusted(f"unnest(darm_packed_{place}{subscript}) AS ") + sql.Identifier(column.name)
-            for place, column in enumerate(self._side.columns, 1)
-        ]
-        query = sql.SQL("(SELECT {} FROM {} WHERE darm_rows > 0 AND {}) bulk")
-        return query.format(joined(columns), log.decrement(self._survey.capture), condition)
-
-    def _change_tables(self) -> list[tuple[Query, Query, int]]:
-        capture, adopted = self._survey.capture, self._is_adopted()
-        return [
-            (log.decrement(capture), sql.SQL("darm_rows IS NULL AND ") + adopted, 1),
-            (log.increment(capture), adopted, -1),
-            *((_only(table), _TRUE, 1) for table in self._survey.departed),
-            *((_only(table), _TRUE, -1) for table in self._survey.joined),
-        ]
-
-    def _is_adopted(self) -> Query:
-        return sql.SQL("darm_table = ANY ({}::oid[])").format("{" + ",".join(map(str, self._survey.adopted)) + "}")
+    def _changes(self, slice_bytes: int | None = None) -> list[tuple[Rows, int]]:
+        deleted, inserted = self._feed.deleted(slice_bytes), self._feed.inserted(slice_bytes)
+        return [(rows, 1) for rows in deleted] + [(rows, -1) for rows in inserted]
 
     def _crossing_rows(self, old: Window | None, new: Window | None) -> list[Query]:
         if not (self._side.time and old and new) or old == new:
@@ -257,7 +150,7 @@ class SideQueries:
             *(old.edge(old.start), new.edge(new.start), old.edge(old.end), new.edge(new.end)),
             *(self._within(old), self._within(new)),
         )
-        return [self._rows(_only(table), crossing) for table in self._survey.members]
+        return [self._rows(rows, crossing) for rows in self._feed.present()]
 
     def _within(self, window: Window | None) -> Query:
         if not (self._side.time and window):
@@ -265,20 +158,13 @@ class SideQueries:
         time = sql.Identifier(self._side.time)
         return sql.SQL("{} BETWEEN {} AND {}").format(time, window.edge(window.start), window.edge(window.end))
 
-    def _rows(self, relation: Query, *conditions: Query) -> Query:
+    def _rows(self, rows: Rows, *conditions: Query) -> Query:
         """The rows of a relation that have a key and pass the model's filter."""
         required = self._keys + [self._item] * (self._source.is_array and not self._is_header)
         tests = [*conditions, *(sql.SQL("{} IS DISTINCT FROM NULL").format(column) for column in required)]
         if self._side.filter:
             tests.append(trusted(f"({self._side.filter})"))
-        # A domain over an enum has no equality operator until it is cast.
-        columns = joined(
-            [
-                sql.SQL("{0}::{1} AS {0}").format(sql.Identifier(c.name), trusted(c.base_type))
-                for c in self._side.columns
-            ]
-        )
-        return sql.SQL("SELECT {} FROM {} WHERE {}").format(columns, relation, joined(tests, " AND "))
+        return sql.SQL("SELECT * FROM {} source WHERE {}").format(rows.relation, joined(tests or [_TRUE], " AND "))
 
     def _select_keys(self, rows: Query) -> Query:
         keys = [typed(*pair) for pair in zip(self._keys, self._source.key_types, strict=True)]
@@ -296,7 +182,7 @@ class SideQueries:
 
 
 def sides_of(snapshot: Snapshot) -> list[SideQueries]:
-    return [SideQueries(snapshot, survey) for survey in snapshot.surveys]
+    return [SideQueries(snapshot, side) for side in snapshot.model.source.sides]
 
 
 def typed(value: Query, value_type: ValueType, brackets: str = "") -> Query:
@@ -308,10 +194,6 @@ def _equality(key: Column, key_type: ValueType) -> Query:
     """The start of a comparison. Where the two sides' collations differ, the column's own keeps its index usable."""
     collation = f" COLLATE {key.collation}" if key.collation not in (None, key_type.collation) else ""
     return sql.SQL("source.{}{} {}").format(sql.Identifier(key.name), trusted(collation), trusted(key_type.equals))
-
-
-def _only(table: SurveyedTable) -> Query:
-    return trusted(f"ONLY {table.name}")
 
 
 def _named(rows: Query) -> Query:

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from darm_pg.budget import working_bytes
+from darm_pg.capture.feed import Backlog
 from darm_pg.models.model import Model, State
-from darm_pg.reading.queries import Backlog
 
 # What a rebuild costs however small the table is.
 _FIXED_COST = 1_500_000

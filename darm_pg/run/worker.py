@@ -156,9 +156,8 @@ def _work(snapshot: Snapshot, request: Request) -> _Outcome:
     reason = request.rebuild or snapshot.interruption or recount_due(conn, model)
     sides = sides_of(snapshot)
     backlogs = [side.backlog(old.window, window) for side in sides] if old and not reason else []
-    has_log = any(side.logged for side in backlogs) or any(survey.has_markers for survey in snapshot.surveys)
-    has_moved = any(survey.joined or survey.departed for survey in snapshot.surveys)
-    has_changes = has_log or has_moved or any(side.deleted or side.inserted for side in backlogs)
+    has_log = bool(backlogs) and snapshot.has_news
+    has_changes = has_log or any(side.deleted or side.inserted for side in backlogs)
 
     if old and not (reason or has_changes or request.settings_changed):
         outcome = _Outcome(Run(model.name, "idle", "nothing changed", deleted=0, inserted=0), snapshot.surveys)
@@ -174,7 +173,7 @@ def _work(snapshot: Snapshot, request: Request) -> _Outcome:
             with _reading_changes():
                 changes = changed_rows(snapshot, costs, window) if costs else reason or "first build"
             if consumed:
-                log.consume(conn, model.captures)
+                snapshot.acknowledge()
         from darm_pg.run.maintenance import Maintenance
 
         maintenance = Maintenance(snapshot, window, rewrite=request.rewrite, explained=request.explain)
