@@ -34,7 +34,7 @@ CONFIDENCE = "90%"
 
 def baskets_of(darm: Client, table: str) -> list[set[str]]:
     query = f"SELECT array_remove(array_agg(item::text), NULL) FROM {table} GROUP BY basket ORDER BY basket"
-    return [set(items) for (items,) in darm.connection.execute(query)]
+    return [set(items) for (items,) in darm._database.connection.execute(query)]
 
 
 def frequent(baskets: list[set[str]], line: int) -> set[Itemset]:
@@ -56,7 +56,7 @@ def baseline(baskets: list[set[str]], sensitive: list[Itemset], ceiling: int) ->
 
 def hide_random_rules(darm: Client, model: str, audience: str, count: int, seed: int) -> list[Itemset]:
     query = "SELECT antecedent, consequent FROM darm.rules WHERE model = %s"
-    rules = random.Random(seed).sample(sorted(darm.connection.execute(query, [model])), count)
+    rules = random.Random(seed).sample(sorted(darm._database.connection.execute(query, [model])), count)
     for antecedent, consequent in rules:
         darm.hide(model, audience, if_item=antecedent, then_item=consequent)
     return [frozenset(antecedent + consequent) for antecedent, consequent in rules]
@@ -85,7 +85,7 @@ def time_both(darm: Client, model: str, seed: int) -> None:
     confident = darm.hide(model, "confident", confidence=CONFIDENCE).matches
     build = seconds(partial(darm.rebuild, model))
     query = "SELECT baskets, frequent FROM darm.status WHERE model = %s"
-    ((baskets, itemsets),) = darm.connection.execute(query, [model])
+    ((baskets, itemsets),) = darm._database.connection.execute(query, [model])
     for audience, policy in {"rules": "20 at random", "confident": f"{confident:,} at {CONFIDENCE}"}.items():
         name = f"{model}_{audience}"
         publishing = seconds(partial(darm.publish, model, audience, schema=name))
@@ -102,7 +102,7 @@ def main() -> None:
     arguments = parser.parse_args()
     with PrivateServer({"fsync": "off"}) as server, darm_pg.connect(server.dsn) as darm:
         supports = {"generated": "0.1%"}
-        load_lines(darm.connection, "generated", quest.generate(arguments.baskets))
+        load_lines(darm._database.connection, "generated", quest.generate(arguments.baskets))
         for file, support in (dict.fromkeys(TARGETS, "0.1%") | TIMED).items() if arguments.data else ():
             supports[darm_name := file.partition(".")[0]] = support
             darm.load([str(arguments.data / file)], table=darm_name)

@@ -20,5 +20,6 @@ def connect(dsn: str | None = None, *, memory: str | int | None = None, cluster:
     """
     # Imported here so that a cron run loads only what it uses.
     from darm_pg.client import Client
+    from darm_pg.db.connection import Database
 
-    return Client(dsn, memory=memory, cluster=cluster)
+    return Client(Database(dsn, memory=memory, cluster=cluster))

@@ -1,41 +1,72 @@
 """The Python API: each command of the command line is a method of the same name."""
 
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Concatenate, ParamSpec, Self, TypeVar
+
 from darm_pg import loading, queries, suggesting
 from darm_pg.db import installation, roles
 from darm_pg.db.connection import Database
 from darm_pg.hiding import policies, publishing, sanitizing
 from darm_pg.managing import health, lifecycle, removal
+from darm_pg.native import kernel_cache
 from darm_pg.report import page
 from darm_pg.run import verification, watching, worker
 
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
-class Client(Database):
+
+def _method(
+    operation: Callable[Concatenate[Database, Arguments], Result],
+) -> Callable[Concatenate[Client, Arguments], Result]:
+    @functools.wraps(operation)
+    def method(client: Client, /, *arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
+        return operation(client._database, *arguments, **options)
+
+    return method
+
+
+class Client:
     """What `darm_pg.connect` returns. Use it as a context manager, from one thread at a time."""
 
-    install = installation.install
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    close = _method(Database.close)
+    install = _method(installation.install)
     install_sql = staticmethod(installation.install_sql)
-    uninstall = removal.uninstall
-    grant = roles.grant
-    revoke = roles.revoke
-    status = health.status
-    runs = health.runs
-    load = loading.load
-    suggest = suggesting.suggest
-    create = lifecycle.create
-    alter = lifecycle.alter
-    drop = removal.drop
-    run = worker.run
-    watch = watching.watch
-    rebuild = worker.rebuild
-    verify = verification.verify
-    items = queries.items
-    itemsets = queries.itemsets
-    rules = queries.rules
-    rule_changes = queries.rule_changes
-    recommend = queries.recommend
-    report = page.report
-    hide = policies.hide
-    unhide = policies.unhide
-    publish = publishing.publish
-    unpublish = publishing.unpublish
-    sanitize = sanitizing.sanitize
+    compile = staticmethod(kernel_cache.compile_all)
+    uninstall = _method(removal.uninstall)
+    grant = _method(roles.grant)
+    revoke = _method(roles.revoke)
+    status = _method(health.status)
+    runs = _method(health.runs)
+    load = _method(loading.load)
+    suggest = _method(suggesting.suggest)
+    create = _method(lifecycle.create)
+    alter = _method(lifecycle.alter)
+    drop = _method(removal.drop)
+    run = _method(worker.run)
+    watch = _method(watching.watch)
+    rebuild = _method(worker.rebuild)
+    verify = _method(verification.verify)
+    items = _method(queries.items)
+    itemsets = _method(queries.itemsets)
+    rules = _method(queries.rules)
+    rule_changes = _method(queries.rule_changes)
+    recommend = _method(queries.recommend)
+    report = _method(page.report)
+    hide = _method(policies.hide)
+    unhide = _method(policies.unhide)
+    publish = _method(publishing.publish)
+    unpublish = _method(publishing.unpublish)
+    sanitize = _method(sanitizing.sanitize)

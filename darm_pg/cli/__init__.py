@@ -19,6 +19,7 @@ _MODULE_OF_COMMAND = {
     "demo": "demo",
     "install": "schema",
     "uninstall": "schema",
+    "compile": "compile",
     "grant": "roles",
     "revoke": "roles",
     "load": "load",
@@ -53,6 +54,12 @@ class _Commands(click.Group):
         command: click.Command = getattr(module, cmd_name)
         return command
 
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        name, command, arguments = super().resolve_command(ctx, args)
+        if command:
+            _refuse_repeats(click.Context(command, ctx, name), arguments)
+        return name, command, arguments
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -61,10 +68,18 @@ class _Commands(click.Group):
             ctx.exit(2 if isinstance(error, UsageError) else 1)
 
 
+def _refuse_repeats(ctx: click.Context, arguments: list[str]) -> None:
+    """Click would silently keep the last value."""
+    given = ctx.command.make_parser(ctx).parse_args(list(arguments))[2]
+    for option in given:
+        if isinstance(option, click.Option) and not (option.multiple or option.is_flag) and given.count(option) > 1:
+            raise click.UsageError(f"{option.opts[-1]} takes one value, but was given more than once. Keep one.", ctx)
+
+
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
-@click.option("--dsn", metavar="DSN", help="Connection string; may also follow the command.")
+@click.option("--dsn", metavar="DSN", multiple=True, help="Connection string; may also follow the command.")
 @click.version_option(package_name="darm-pg")
-def cli(dsn: str | None) -> None:
+def cli(dsn: tuple[str, ...]) -> None:
     """Association rules that stay exact and current inside PostgreSQL."""
 
 

@@ -20,7 +20,10 @@ def with_database(command: Command) -> Command:
     @functools.wraps(command)
     def connected(dsn: str | None, **arguments: Any) -> Any:
         means = {name: arguments.pop(name, None) for name in ("memory", "cluster")}
-        with Database(dsn or click.get_current_context().find_root().params.get("dsn"), **means) as database:
+        named = {dsn, *click.get_current_context().find_root().params.get("dsn", ())} - {None}
+        if len(named) > 1:
+            raise click.UsageError("--dsn takes one value, but was given more than once. Keep one.")
+        with Database(next(iter(named), None), **means) as database:
             return command(database, **arguments)
 
     return connected

@@ -50,7 +50,7 @@ class Database:
         self.memory = None if memory is None else parse_size(memory)
         self.cluster = cluster
         self.dsn = dsn or os.environ.get("DARM_DSN", "")
-        self._connection: Connection | None = None
+        self._connections: dict[int, Connection] = {}
 
     def open(self) -> Connection:
         """A further connection, in autocommit mode, that the caller closes."""
@@ -81,9 +81,11 @@ class Database:
 
     @property
     def connection(self) -> Connection:
-        if self._connection is None or self._connection.closed:
-            self._connection = self.open()
-        return self._connection
+        # After a fork the socket is still the parent's, so a child neither uses nor closes it.
+        conn = self._connections.get(os.getpid())
+        if conn is None or conn.closed:
+            conn = self._connections[os.getpid()] = self.open()
+        return conn
 
     @contextmanager
     def transaction(self, *, snapshot: bool = False, pinned: bool = True) -> Iterator[Connection]:
@@ -96,8 +98,8 @@ class Database:
             yield conn
 
     def close(self) -> None:
-        if self._connection is not None:
-            self._connection.close()
+        if conn := self._connections.pop(os.getpid(), None):
+            conn.close()
 
     def __enter__(self) -> Self:
         return self

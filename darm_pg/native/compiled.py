@@ -9,21 +9,17 @@ from __future__ import annotations
 import ctypes
 import functools
 import importlib
-import json
 import os
-import tempfile
 import threading
 from collections.abc import Callable
-from contextlib import suppress
-from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import llvmlite.binding as llvm
 import numpy as np
 
-from darm_pg.native.kernel_cache import cache_folder, digest, source_key
-from darm_pg.progress import step
+from darm_pg.native.kernel_cache import machine_code
+from darm_pg.native.processors import UNREACHABLE_SYMBOLS, best_level
 
 if TYPE_CHECKING:
     from darm_pg.native.kernels import baskets as baskets
@@ -33,17 +29,6 @@ if TYPE_CHECKING:
     from darm_pg.native.kernels import lengths as lengths
     from darm_pg.native.kernels import publishing as publishing
     from darm_pg.native.kernels import values as values
-
-# Numba's code refers to these for reporting an exception and for freeing an array. Kernels do neither.
-UNREACHABLE_SYMBOLS = (
-    "numba_gil_ensure",
-    "numba_gil_release",
-    "numba_do_raise",
-    "numba_unpickle",
-    "numba_runtime_build_excinfo_struct",
-    "NRT_Free",
-    "NRT_MemInfo_call_dtor",
-)
 
 _lock = threading.Lock()
 
@@ -63,43 +48,18 @@ def load(module: str) -> Any:
 
 @functools.cache
 def _load(module: str) -> SimpleNamespace:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    processor = {"cpu": llvm.get_host_cpu_name(), "features": llvm.get_host_cpu_features().flatten()}
-    target = llvm.Target.from_default_triple()
-    machine = target.create_target_machine(**processor, opt=3, codemodel="jitdefault", jit=True)
-    path = cache_folder() / f"{source_key(module)}-{digest(repr((target.triple, processor)).encode())}.json"
-    try:
-        kernels = json.loads(path.read_bytes())
-    except (OSError, ValueError):
-        from darm_pg.native.compiler import compile_module
-
-        step("Compiling kernels, once")
-        kernels = compile_module(module, machine)
-        _save(path, json.dumps(kernels))
-
+    kernels, level = machine_code(module), best_level()
     for symbol in UNREACHABLE_SYMBOLS:
-        if not llvm.address_of_symbol(symbol):
-            llvm.add_symbol(symbol, ctypes.cast(ctypes.CDLL(None).abort, ctypes.c_void_p).value)
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+        llvm.add_symbol(f"darm_{symbol}", ctypes.cast(ctypes.CDLL(None).abort, ctypes.c_void_p).value)
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), level.target_machine())
     for kernel in kernels.values():
-        engine.add_object_file(llvm.ObjectFileRef.from_data(bytes.fromhex(kernel["code"])))
+        engine.add_object_file(llvm.ObjectFileRef.from_data(kernel["code"][level.cpu]))
     engine.finalize_object()
     functions = {
         name: _python_function(engine.get_function_address(kernel["symbol"]), kernel["dtypes"])
         for name, kernel in kernels.items()
     }
     return SimpleNamespace(_engine=engine, **functions)
-
-
-def _save(path: Path, text: str) -> None:
-    # On a read-only file system every process compiles for itself.
-    with suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as file:
-            file.write(text)
-        os.chmod(file.name, 0o644)
-        os.replace(file.name, path)
 
 
 def _python_function(address: int, dtype_names: list[str | None]) -> Callable[..., int]:

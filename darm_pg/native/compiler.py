@@ -12,20 +12,19 @@ import numba
 import numpy as np
 
 from darm_pg.errors import DarmError
-from darm_pg.native.compiled import UNREACHABLE_SYMBOLS
+from darm_pg.native.processors import LEVELS, UNREACHABLE_SYMBOLS, CompiledKernel, MachineCode
 
 
-def compile_module(name: str, machine: Any) -> dict[str, dict[str, Any]]:
-    """For each kernel: its symbol, its parameters' dtypes (None for an integer) and its object code."""
+def compile_module(name: str) -> MachineCode:
     module = importlib.import_module(f"darm_pg.native.kernels.{name}")
     return {
-        kernel_name: _compile_kernel(kernel, machine)
+        kernel_name: _compile_kernel(kernel)
         for kernel_name, kernel in vars(module).items()
         if hasattr(kernel, "entry_point")
     }
 
 
-def _compile_kernel(kernel: Any, machine: Any) -> dict[str, Any]:
+def _compile_kernel(kernel: Any) -> CompiledKernel:
     hints = typing.get_type_hints(kernel.entry_point)
     del hints["return"]
     dtypes = [None if hint is int else _dtype_of(hint) for hint in hints.values()]
@@ -34,12 +33,16 @@ def _compile_kernel(kernel: Any, machine: Any) -> dict[str, Any]:
     for symbol in [*code.functions, *code.global_variables]:
         if not symbol.is_declaration and symbol.name != function.native_name:
             symbol.linkage = "internal"  # Kernels share helpers, and their copies must not clash.
-        elif symbol.name.startswith(("numba_", "NRT_")) and symbol.name not in UNREACHABLE_SYMBOLS:
+        elif symbol.name in UNREACHABLE_SYMBOLS:
+            symbol.name = f"darm_{symbol.name}"  # It aborts, whether or not Numba's own is loaded.
+        elif symbol.name.startswith(("numba_", "NRT_")):
             raise DarmError(
                 f"The kernel {kernel.__name__} needs {symbol.name} from Numba {numba.__version__}'s runtime, "
                 "which darm-pg does not load. Install another version of Numba or of darm-pg."
             )
-    return {"symbol": function.native_name, "dtypes": dtypes, "code": machine.emit_object(code).hex()}
+    # Numba's optimized code is still portable. Emitting changes a module, so each level gets a copy.
+    objects = {level.cpu: level.target_machine().emit_object(code.clone()) for level in LEVELS}
+    return {"symbol": function.native_name, "dtypes": dtypes, "code": objects}
 
 
 def _dtype_of(hint: Any) -> str:

@@ -147,8 +147,8 @@ def test_an_ordinary_owner_does_it_all_and_nobody_else_reads_a_policy(empty_dsn)
         owner, staff, supplier = create("owner"), create("staff"), create("supplier")
         admin.execute(f"GRANT CREATE ON DATABASE {admin.info.dbname} TO {owner.quoted}")
         admin.execute(f"GRANT CREATE ON SCHEMA public TO {owner.quoted}")
-        with darm_pg.connect(owner.dsn) as darm:
-            fill(darm.connection, PAPER)
+        with darm_pg.connect(owner.dsn) as darm, psycopg.connect(owner.dsn, autocommit=True) as conn:
+            fill(conn, PAPER)
             owner.execute(f"ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO {staff.quoted}")
             darm.create("m", **LINES, min_count=2)
             darm.hide("m", "s", item=["A", "B"])

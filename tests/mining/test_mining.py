@@ -46,7 +46,7 @@ def test_the_invariant_holds(seed):
 
 
 def test_it_holds_without_the_compiler_where_indexes_are_checked():
-    code = "from tests.test_mining import walk; [walk(seed, 3) for seed in range(8)]"
+    code = "from tests.mining.test_mining import walk; [walk(seed, 3) for seed in range(8)]"
     environment = os.environ | {"NUMBA_DISABLE_JIT": "1"}
     done = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -19,6 +19,7 @@ from psycopg.conninfo import make_conninfo
 import darm_pg
 from darm_pg import DarmError, TooManyItemsets, UsageError
 from darm_pg.cli import cli
+from darm_pg.db.connection import Database
 from darm_pg.demo.server import PrivateServer
 from tests.support.oracle import LINES, assert_exact, fill, table_baskets
 
@@ -189,6 +190,6 @@ def test_watch_ends_when_the_schema_is_upgraded_past_it(model, conn, darm):
 
 
 def test_keepalives_notice_a_vanished_server_and_can_be_set(dsn):
-    with darm_pg.connect(make_conninfo(dsn, keepalives_idle=5)) as darm:
-        parameters = darm.connection.info.get_parameters()
+    with Database(make_conninfo(dsn, keepalives_idle=5)) as database:
+        parameters = database.connection.info.get_parameters()
     assert (parameters["keepalives_idle"], parameters["keepalives_count"]) == ("5", "6")
