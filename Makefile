@@ -6,13 +6,18 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11; 
 EXTRAS_dev = [dev]
 EXTRAS_bench = [bench,cluster,report]
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-bounds lint bench
 
 demo: .venv-demo/installed
 	@scripts/with-postgres .venv-demo darm-pg demo $(ARGS)
 
 test: .venv-dev/installed
 	@scripts/with-postgres --pgbouncer .venv-dev pytest -n auto $(ARGS)
+
+# The tests that reach kernels, with every index checked. A bad one aborts the process.
+test-bounds: .venv-dev/installed
+	@NUMBA_BOUNDSCHECK=1 scripts/with-postgres .venv-dev pytest -n auto \
+		$(addprefix tests/,mining models reading results run suggesting hiding) $(ARGS)
 
 lint: .venv-dev/installed
 	.venv-dev/bin/ruff check

@@ -3,7 +3,6 @@
 import os
 import uuid
 from contextlib import contextmanager
-from pathlib import Path
 
 import psycopg
 import pytest
@@ -11,19 +10,16 @@ from psycopg import sql
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 import darm_pg
+from darm_pg.demo.programs import find_programs
 from darm_pg.demo.server import PrivateServer
 
 QUICK_SETTINGS = {"fsync": "off", "full_page_writes": "off", "shared_buffers": "32MB"}
 
 
-def docker_answers():
-    if not (os.environ.get("DOCKER_HOST") or Path("/var/run/docker.sock").exists()):
-        return False
-    import docker
-
+def has_server_programs():
     try:
-        return docker.from_env(timeout=3).ping()
-    except (docker.errors.DockerException, OSError):
+        return bool(find_programs())
+    except darm_pg.DarmError:
         return False
 
 
@@ -32,11 +28,11 @@ def server_dsn():
     """A superuser's DSN. Under xdist each worker starts its own server, unless DARM_TEST_DSN names one."""
     if given := os.environ.get("DARM_TEST_DSN"):
         yield given
-    elif docker_answers():
+    elif (image := os.environ.get("DARM_TEST_IMAGE")) or not has_server_programs():
         from testcontainers.postgres import PostgresContainer
 
         # The client programs of the tests, such as pg_dump, must not be older than the server.
-        with PostgresContainer("postgres:14", driver=None) as container:
+        with PostgresContainer(image or "postgres:14", driver=None) as container:
             yield container.get_connection_url()
     else:
         with PrivateServer(QUICK_SETTINGS) as server:
