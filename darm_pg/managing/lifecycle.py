@@ -24,7 +24,8 @@ from darm_pg.models.source import Tracked
 from darm_pg.models.window import Instant
 from darm_pg.reading.index_advice import missing_indexes
 from darm_pg.results.runs import Run
-from darm_pg.run.worker import Request, maintain
+from darm_pg.run.plan import Request
+from darm_pg.run.worker import maintain
 
 _LONGEST_NAME = 200
 

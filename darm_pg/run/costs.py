@@ -50,7 +50,7 @@ class Costs(NamedTuple):
         if counting < 0.8 * rebuilding and inserted < deleted / 10:
             line = self.model.settings.lines(max(0, int(self.state.baskets - deleted + inserted))).semi_frequent
             bound = self.state.largest_bound * (1 + 2 * inserted / max(1, self.state.baskets))
-            return "the deletions use up the reserve" if bound >= line else None
+            return "so much was deleted that uncounted itemsets may have become frequent" if bound >= line else None
         return "so much changed that a rebuild is cheaper"
 
     @property

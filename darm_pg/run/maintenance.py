@@ -20,70 +20,68 @@ from darm_pg.run import policy
 from darm_pg.run.building import Mined, build, refresh
 from darm_pg.run.costs import Costs
 from darm_pg.run.explanation import Result, explain
+from darm_pg.run.plan import Rebuild, Request
+
+# The rebuild refuses, and has the baskets to say what would fit.
+_TOO_MANY = Rebuild("there are too many itemsets")
 
 
 class Maintenance:
-    """One run's work. `rewrite` discards the stored rows and their history instead of amending them."""
+    """One run's work."""
 
-    def __init__(self, snapshot: Snapshot, window: Window | None, *, rewrite: bool, explained: bool) -> None:
-        self._snapshot, self._window, self._rewrite, self._explained = snapshot, window, rewrite, explained
+    def __init__(self, snapshot: Snapshot, window: Window | None, request: Request) -> None:
+        self._snapshot, self._window, self._request = snapshot, window, request
         self._conn, self._model, self._settings = snapshot.conn, snapshot.model, snapshot.model.settings
         self._stored: storage.Stored | None = None
         self._lost: Counts | None = None
-        self.run = Run(self._model.name, "incremental", "the changed baskets sufficed")
+        self.run = Run(self._model.name, "incremental", "only the changed baskets had to be read", baskets_read=0)
         self.rows_written = 0
 
-    def rebuild(self, reason: str) -> State:
-        self.run.mode, self.run.reason = "rebuild", reason
+    def rebuild(self, plan: Rebuild) -> State:
+        self.run.mode, self.run.reason = "rebuild", plan.reason
         # Known items keep their spelling, which only matters where a type allows several.
-        catalogue = Catalogue(self._conn, self._model.source, () if self._rewrite else self._loaded().names)
+        catalogue = Catalogue(self._conn, self._model.source, () if self._request.rewrite else self._loaded().names)
         return self._save(build(self._snapshot, catalogue, self._window))
 
-    def update(self, changed_rows: Sent, costs: Costs, *, settings_changed: bool) -> State:
-        state = costs.state
-        tracked = self._tracked(state)
+    def count(self, changed_rows: Sent, costs: Costs) -> State:
         step("Counting the changed baskets")
         catalogue = Catalogue(self._conn, self._model.source, self._loaded().names)
         try:
             deleted, inserted = assembled(self._snapshot, catalogue, changed_rows).changes()
-            tracked = tracked.with_items(len(catalogue.names))
+            tracked = self._tracked(costs.state).with_items(len(catalogue.names))
             tracked, self._lost = apply_changes(tracked, deleted, inserted, self._settings.max_length)
             self.run.deleted, self.run.inserted = len(deleted), len(inserted)
-            if not (len(deleted) or len(inserted) or settings_changed):
-                return state._replace(window=self._window)
+            if not (len(deleted) or len(inserted) or self._request.settings_changed):
+                return costs.state._replace(window=self._window)
             mined = self._completed(tracked, catalogue, costs)
         except Inconsistent:
-            return self.rebuild("the log did not add up, so some change had escaped capture")
-        return self.rebuild(mined) if isinstance(mined, str) else self._save(mined)
+            mined = Rebuild("the log did not add up, so some change had escaped capture")
+        return self.rebuild(mined) if isinstance(mined, Rebuild) else self._save(mined)
 
-    def republish(self, state: State) -> State | None:
-        """Apply new thresholds to the stored counts, if those are known to cover them."""
+    def republish(self) -> State:
+        state = self._model.state
+        assert state
+        self.run.reason, self.run.deleted, self.run.inserted = "the stored counts cover the new settings", 0, 0
         tracked = self._tracked(state)
-        line = self._settings.lines(tracked.baskets).semi_frequent
-        if (tracked.bounds >= line).any() or tracked.count_reaching(line) > self._settings.max_itemsets:
-            return None
-        self.run.reason, self.run.deleted, self.run.inserted = (
-            "the stored counts cover the new settings",
-            0,
-            0,
-        )
-        return self._save(Mined(tracked, self._loaded().names, 0))
+        if tracked.count_reaching(self._settings.lines(state.baskets).semi_frequent) > self._settings.max_itemsets:
+            return self.rebuild(_TOO_MANY)
+        return self._save(Mined(tracked, self._loaded().names, 0))._replace(window=state.window, adopted=state.adopted)
 
-    def _completed(self, tracked: Tracked, catalogue: Catalogue, costs: Costs) -> Mined | str:
-        """The counts with every bound under the semi-frequent line, or the reason to rebuild."""
+    def _completed(self, tracked: Tracked, catalogue: Catalogue, costs: Costs) -> Mined | Rebuild:
+        """The counts with every bound under the semi-frequent line."""
         mined = Mined(tracked, catalogue.names, 0)
         line = self._settings.lines(tracked.baskets).semi_frequent
         with suppress(Explosion):
             if exhausted := int((tracked.bounds >= line).sum()):
-                reason = f"the reserve of {exhausted:,} item{'s' * (exhausted > 1)} was used up"
+                reason = f"uncounted itemsets of {exhausted:,} item{'s' * (exhausted > 1)} may have become frequent"
                 homes = policy.homes_to_refresh(tracked, line, costs.refreshable)
                 if homes is None:
-                    return f"{reason}, and a refresh would have read too much"
-                self.run.mode, self.run.reason = "refresh", f"{reason}; {homes.sum():,} refreshed"
+                    return Rebuild(f"{reason}, and reading everything was the quickest way to count them")
+                self.run.mode, self.run.reason = "refresh", f"{reason}, so their baskets were read"
                 mined = refresh(self._snapshot, catalogue, self._window, tracked, homes)
             if mined.tracked.count_reaching(line) <= self._settings.max_itemsets:
                 return mined
-        return "too many itemsets"  # The rebuild refuses, and has the baskets to say what would fit.
+        return _TOO_MANY
 
     def _loaded(self) -> storage.Stored:
         self._stored = self._stored or storage.load(self._conn, self._model.id)
@@ -98,11 +96,11 @@ class Maintenance:
         old = self._model.state
         tracked, ranks = mined.tracked.forgetting(policy.forgettable(self._settings, mined.tracked.baskets))
         names = [mined.names[rank] for rank in ranks.tolist()]
-        if self._explained and old:
+        if self._request.explain and old:
             before = Result(self._tracked(old), self._loaded().names)
             after = Result(tracked, names)
             self.run.explanation = explain(self._settings, before, after, self._lost, self.run.deleted or 0)
-        stored = storage.clear(self._conn, self._model.id) if self._rewrite else self._loaded()
+        stored = storage.clear(self._conn, self._model.id) if self._request.rewrite else self._loaded()
         version = old.version + 1 if old else 1
         self.rows_written = storage.save(self._conn, self._model, version, stored, tracked, names)
         self.run.baskets_read = mined.baskets_read

@@ -67,7 +67,7 @@ def test_deletions_that_use_up_the_reserve_lead_to_a_rescan(darm, conn):
     conn.execute("DELETE FROM lines WHERE basket > 100")
     (run,) = darm.run()
     assert run.mode in ("refresh", "rebuild")
-    assert "reserve" in run.reason
+    assert "may have become frequent" in run.reason
     assert_exact(conn, "m", table_baskets(conn), min_support="5%")
 
 

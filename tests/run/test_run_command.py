@@ -74,7 +74,7 @@ def test_a_terminal_gets_progress_and_a_summary(model, dsn):
                 shown += chunk
         assert child.wait() == 0
     assert b"Writing the results" in shown
-    assert b"m: rebuild (asked for). 4 baskets" in shown
+    assert b"m: rebuild (a rebuild was asked for). 4 baskets" in shown
 
 
 def test_exit_codes(model, dsn, conn, tmp_path):

@@ -1,0 +1,70 @@
+"""What a run is to do, decided before it reads a basket. It needs no NumPy, so an idle run loads none."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from darm_pg.capture.snapshot import Snapshot
+from darm_pg.models.model import Model
+from darm_pg.models.window import Instant, Window
+from darm_pg.reading.queries import sides_of
+from darm_pg.run.backstop import recount_due
+from darm_pg.run.costs import Costs
+
+
+@dataclass(frozen=True)
+class Request:
+    now: Instant = None
+    explain: bool = False
+    wait: bool = False
+    """Wait for another worker, instead of reporting that the model is busy."""
+    rebuild: str | None = None
+    """The reason to rebuild whatever the log says."""
+    rewrite: bool = False
+    """Write every row afresh, which also clears the history of rules."""
+    settings_changed: bool = False
+    prefer_stored: bool = False
+    """Leave pending changes for later if the stored counts answer the model's settings."""
+    altered: Callable[[Model], Model] = lambda model: model
+    before_commit: Callable[[Snapshot], None] = lambda snapshot: None
+
+
+class Idle:
+    """No row has changed or crossed an edge of the window."""
+
+
+class Republish:
+    """Apply new thresholds to the stored counts, and read nothing."""
+
+
+@dataclass(frozen=True)
+class Count:
+    """Count the deleted and the inserted baskets."""
+
+    costs: Costs
+
+
+@dataclass(frozen=True)
+class Rebuild:
+    """Mine every basket."""
+
+    reason: str
+
+
+Plan = Idle | Republish | Count | Rebuild
+
+
+def plan_for(snapshot: Snapshot, request: Request, window: Window | None) -> Plan:
+    model, state = snapshot.model, snapshot.model.state
+    if request.rebuild or not state:
+        return Rebuild(request.rebuild or "this is the first build")
+    if request.prefer_stored and state.largest_bound < model.settings.lines(state.baskets).semi_frequent:
+        return Republish()
+    if reason := snapshot.interruption or recount_due(snapshot.conn, model):
+        return Rebuild(reason)
+    sides = sides_of(snapshot)
+    backlogs = [side.backlog(state.window, window) for side in sides]
+    if not (snapshot.has_news or request.settings_changed or any(one.deleted or one.inserted for one in backlogs)):
+        return Idle()
+    return Count(Costs(model, state, backlogs, snapshot.database.memory, sides[0].is_indexed()))
