@@ -15,6 +15,7 @@ from darm_pg.mining.counting import Inconsistent
 from darm_pg.mining.lengths import longest_length
 from darm_pg.mining.miner import Explosion, Goal, mine_homes
 from darm_pg.mining.tracked import Tracked
+from darm_pg.models.arguments import flag
 from darm_pg.models.settings import Settings
 from darm_pg.models.window import Window
 from darm_pg.native.arrays import Flags
@@ -84,19 +85,17 @@ def _refusal(settings: Settings, dataset: Dataset) -> TooManyItemsets:
 
     fixes = []
     for length in (3, 2):
-        if itemsets := fitting(replace(settings, max_length=length)):
+        if length < (settings.max_length or math.inf) and (itemsets := fitting(replace(settings, max_length=length))):
             fixes.append(f"--max-length {length} ({itemsets:,} itemsets)")
             break
     line = settings.lines(dataset.baskets).frequent
     while (line := math.ceil(min(2 * line, (line + dataset.baskets + 1) / 2))) <= dataset.baskets:
-        # Rounded up to two digits, which a person can type.
-        unit = Decimal(10) ** ((percent := Decimal(100 * line) / dataset.baskets).adjusted() - 1)
-        support = f"{(math.ceil(percent / unit) * unit).normalize():f}%"
-        if itemsets := fitting(settings.updated({"min_support": support})):
-            fixes.append(f"--min-support {support} ({itemsets:,} itemsets)")
+        option, value = _threshold_at(settings, line, dataset.baskets)
+        if itemsets := fitting(settings.updated({option: value})):
+            fixes.append(f"{flag(option)} {value} ({itemsets:,} itemsets)")
             break
     proof = ""
-    if baskets := dataset.whole():
+    if not settings.max_length and (baskets := dataset.whole()):
         longest = longest_length(baskets, len(dataset.codes), settings.lines(dataset.baskets).frequent)
         proof = f"The longest frequent itemset has {longest} items. " * (longest.length > 1)
     return TooManyItemsets(
@@ -105,3 +104,12 @@ def _refusal(settings: Settings, dataset: Dataset) -> TooManyItemsets:
         + (f"These would fit: {'; or '.join(fixes)}. " if fixes else "")
         + "You can also leave out large baskets with --max-basket-size, or raise --max-itemsets."
     )
+
+
+def _threshold_at(settings: Settings, line: int, baskets: int) -> tuple[str, str]:
+    """The option that sets the line now, and its value for a line at least this high."""
+    if settings.line(baskets) == settings.min_count:
+        return "min_count", str(line)
+    # Rounded up to two digits, which a person can type.
+    unit = Decimal(10) ** ((percent := Decimal(100 * line) / baskets).adjusted() - 1)
+    return "min_support", f"{(math.ceil(percent / unit) * unit).normalize():f}%"

@@ -9,24 +9,21 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Literal
 
-import psycopg
-
 from darm_pg.capture import log, triggers
 from darm_pg.capture.snapshot import Busy, Snapshot, in_snapshot
 from darm_pg.capture.survey import Survey
 from darm_pg.db.connection import Database, scalar, translated_errors
 from darm_pg.errors import DarmError, DatabaseError, UsageError
-from darm_pg.models.model import Model, State, model_names, unknown_model
-from darm_pg.models.window import Instant, window_at
+from darm_pg.models.model import State, model_names, unknown_model
+from darm_pg.models.window import Instant, Window, window_at
 from darm_pg.native import kernel_cache
 from darm_pg.results import runs
 from darm_pg.results.runs import Run
 from darm_pg.run.changes import changed_rows
+from darm_pg.run.failures import blaming_filters, may_be_about_a_row, reason_to_store
 from darm_pg.run.plan import Count, Idle, Plan, Rebuild, Republish, Request, plan_for
 
 _ROWS_WORTH_ANALYZING = 1000
-# What a filter raises on a row that it cannot take. The last comes from a cast to a domain.
-_ROW_ERRORS = (psycopg.DataError, psycopg.errors.RaiseException, psycopg.errors.CheckViolation)
 
 
 def run(database: Database, *models: str, now: Instant = None, explain: bool = False) -> list[Run]:
@@ -70,19 +67,9 @@ def _recorded(database: Database, name: str, request: Request) -> Run:
     outcome.seconds = round(time.perf_counter() - started, 4)
     if not isinstance(outcome.error, UsageError):
         with suppress(DarmError), database.transaction() as conn:
-            # Such a message can quote a row, which must not outlive the row.
-            reason = (
-                "a filter or cast failed on a row; run it by hand to see which"
-                if _is_about_data(outcome.error)
-                else None
-            )
-            runs.record(conn, replace(outcome, reason=reason or outcome.reason))
+            runs.record(conn, replace(outcome, reason=reason_to_store(outcome.error)) if outcome.error else outcome)
             runs.prune(conn, name)
     return outcome
-
-
-def _is_about_data(error: DarmError | None) -> bool:
-    return isinstance(error, DatabaseError) and (error.sqlstate or "")[:2] in ("22", "23", "54", "P0")
 
 
 def maintain(database: Database, name: str, request: Request) -> Run:
@@ -92,7 +79,7 @@ def maintain(database: Database, name: str, request: Request) -> Run:
     try:
         run = attempt.commit(database, name)
     except DatabaseError as error:
-        if not (isinstance(attempt.plan, Count) and _is_about_data(error)):
+        if not (isinstance(attempt.plan, Count) and may_be_about_a_row(error)):
             raise
         # The table itself may no longer have the row.
         attempt.request = replace(request, rebuild="the logged rows could not be read")
@@ -119,7 +106,7 @@ class _Attempt:
     def _work(self, snapshot: Snapshot) -> Run | None:
         """None if there are kernels to compile first, which must not happen under the locks."""
         conn, model, old, request = snapshot.conn, snapshot.model, snapshot.model.state, self.request
-        with _blaming_filters(model):
+        with blaming_filters(model):
             window = window_at(conn, model.settings, model.source, request.now)
             self.plan = plan_for(snapshot, request, window)
             if old and isinstance(self.plan, Idle):
@@ -192,17 +179,3 @@ def _loading_maintenance() -> Iterator[None]:
         loading = thread.submit(load)
         yield
     loading.result()
-
-
-@contextmanager
-def _blaming_filters(model: Model) -> Iterator[None]:
-    try:
-        yield
-    except _ROW_ERRORS as error:
-        if not (filters := [side.filter for side in model.source.sides if side.filter]):
-            raise
-        raise DatabaseError(
-            f"{error.diag.message_primary or error}\nA row probably makes the filter {' or '.join(filters)} fail. "
-            "Correct the row, or guard the filter with CASE.",
-            error.sqlstate,
-        ) from error
