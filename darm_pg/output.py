@@ -6,7 +6,6 @@ import csv
 import json
 import math
 import sys
-import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from functools import lru_cache
@@ -82,17 +81,13 @@ def _print_table(columns: Sequence[str], rows: Iterable[list[Any]]) -> None:
 
 
 def _aligned(name: str, values: Sequence[Any]) -> list[str]:
-    """A column with its heading, numbers to the right."""
+    """A column with its heading, numbers to the right. A table library would take many times as long."""
+    from rich.cells import cell_len
+
     cells = [f"{v:.6g}" if isinstance(v, float) and math.isfinite(v) else printable(_text(v)) for v in (name, *values)]
-    widths = list(map(_width, cells))
+    widths = list(map(cell_len, cells))
     widest = max(widths)
     justify = str.rjust if {int, float} & set(map(type, values)) else str.ljust
     cells = [justify(cell, widest + len(cell) - width) for cell, width in zip(cells, widths, strict=True)]
     cells.insert(1, "-" * widest)
     return cells
-
-
-def _width(text: str) -> int:
-    if text.isascii():
-        return len(text)
-    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)

@@ -2,56 +2,36 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from dataclasses import fields
+from typing import Any, get_args
 
 import click
 
 from darm_pg import progress
-from darm_pg.cli.options import combined, format_option, mining_options, with_database
+from darm_pg.cli.options import Command, combined, format_option, mining_options, with_database
 from darm_pg.cli.run import now_option, summary
 from darm_pg.db.connection import Database
 from darm_pg.managing import lifecycle, removal
 from darm_pg.models.arguments import flag
-from darm_pg.models.settings import MINERS, Options
+from darm_pg.models.settings import Group, Settings
 from darm_pg.output import print_rows, tell
 from darm_pg.results.runs import RUN_FIELDS
 
-_option = click.option
 
-source_options = combined(
-    _option("--table", metavar="TABLE", help="The table that holds the baskets."),
-    _option("--basket", metavar="COL", multiple=True, help="The basket's key; repeat for several columns."),
-    _option("--item", metavar="COL", help="The item, in a table with a row per line item."),
-    _option("--items", metavar="COL", help="The array of items, in a table with a row per basket."),
-    _option("--where", metavar="SQL", help="Count only the rows that pass."),
-    _option("--header", metavar="TABLE", help="An orders table that the basket key refers to."),
-    _option("--header-key", metavar="COL", multiple=True, help="The header's key, in --basket's order."),
-    _option("--header-where", metavar="SQL", help="Count only baskets whose header passes."),
-    _option("--window", metavar="INTERVAL", help="Count only the last INTERVAL, such as '12 months'."),
-    _option("--time", metavar="COL", help="The window's time column; the header's if there is one."),
-    _option("--exclude", metavar="ITEM", multiple=True, help="Never an item; may repeat."),
-    _option("--max-basket-size", metavar="K", help="Leave out baskets with more than K items."),
-)
-threshold_options = combined(
-    _option("--min-support", metavar="S", help="The share of baskets that is frequent: 0.001 or 0.1%."),
-    _option("--min-count", metavar="K", help="The number of baskets that is frequent; the higher line holds."),
-    _option("--min-confidence", metavar="C", help="Default: 50%."),
-    _option("--decrement", metavar="D", help="The width of the semi-frequent band. Default: 5%."),
-    _option("--max-length", metavar="K", help="Items in an itemset. Default: no limit."),
-    _option("--max-consequent", metavar="K|all", help="Items on a rule's right side. Default: 1."),
-    _option("--max-itemsets", metavar="K", help="Fail above this many itemsets. Default: 2000000."),
-)
-_model_options = combined(
-    source_options,
-    threshold_options,
-    _option("--labels", metavar="TABLE", help="Where items' names are looked up."),
-    _option("--label-key", metavar="COL", help="The column of --labels that holds the item."),
-    _option("--label", metavar="COL", help="The column of --labels that holds its name."),
-    _option("--miner", type=click.Choice(MINERS), help="The algorithm for full builds. Default: eclat."),
-    now_option,
-    mining_options,
-    format_option(default=None),
-)
+def _settings_options(*groups: Group) -> Callable[[Command], Command]:
+    return combined(
+        *(
+            click.option(flag(s.name), metavar=s.metadata["metavar"], help=s.metadata["help"], multiple=s.default == ())
+            for s in fields(Settings)
+            if s.metadata["group"] in groups
+        )
+    )
+
+
+source_options = _settings_options("source")
+threshold_options = _settings_options("threshold")
+_model_options = combined(_settings_options(*get_args(Group)), now_option, mining_options, format_option(default=None))
 
 
 def given(options: dict[str, Any]) -> dict[str, Any]:
@@ -62,7 +42,7 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
 @click.command()
 @click.argument("model")
 @_model_options
-@_option("--if-not-exists", is_flag=True, help="Do nothing if the model exists.")
+@click.option("--if-not-exists", is_flag=True, help="Do nothing if the model exists.")
 @with_database
 def create(database: Database, model: str, output_format: str | None, **options: Any) -> None:
     """Start capture on a table and mine it."""
@@ -74,11 +54,11 @@ def create(database: Database, model: str, output_format: str | None, **options:
 @click.command()
 @click.argument("model")
 @_model_options
-@_option(
+@click.option(
     "--unset",
     metavar="OPTION",
     multiple=True,
-    type=click.Choice([flag(name)[2:] for name in Options.__annotations__]),
+    type=click.Choice([flag(setting.name)[2:] for setting in fields(Settings)]),
     help="Return an option, such as where, to its default; may repeat.",
 )
 @with_database

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import asdict, fields
 
 import click
@@ -61,7 +61,7 @@ def status(
     statuses = health.status(database, *models, max_age=max_age, max_pending=max_pending)
     rows = [asdict(one) | {"ok": one.ok} for one in statuses]
     if output_format == "prometheus":
-        print("\n".join(_prometheus_lines(statuses)))
+        print(_metrics(statuses), end="")
     elif output_format in ("csv", "json"):
         print_rows(_ALL_COLUMNS, rows, output_format)
     else:
@@ -78,10 +78,13 @@ def status(
         sys.exit(3)
 
 
-def _prometheus_lines(statuses: list[Status]) -> Iterator[str]:
+def _metrics(statuses: list[Status]) -> str:
+    from prometheus_client import CollectorRegistry, Gauge, generate_latest
+
+    registry = CollectorRegistry()
     for name, (meaning, value_of) in _GAUGES.items():
-        yield f"# HELP {name} {meaning}\n# TYPE {name} gauge"
+        gauge = Gauge(name, meaning, ["model"], registry=registry)
         for one in statuses:
             if (value := value_of(one)) is not None:
-                label = one.model.replace("\\", "\\\\").replace('"', '\\"')
-                yield f'{name}{{model="{label}"}} {value:.15g}'
+                gauge.labels(one.model).set(value)
+    return generate_latest(registry).decode()

@@ -12,9 +12,8 @@ from psycopg.rows import class_row
 
 from darm_pg.capture.survey import CaptureBroken, Survey, survey
 from darm_pg.db.connection import Connection, Database, scalar, translated_errors
-from darm_pg.db.version import require_current
 from darm_pg.errors import DatabaseError, UsageError
-from darm_pg.models.model import Model, load_model, lock_table, unknown_model
+from darm_pg.models.model import Model, load_model, lock_table, model_names
 from darm_pg.results.runs import Mode
 
 MAX_PENDING = 1_000_000
@@ -65,7 +64,7 @@ def status(
 ) -> list[Status]:
     """The health of the models, by default all. It changes nothing, and waits for no worker and no source table."""
     with database.transaction(snapshot=True) as conn:
-        names = _chosen(conn, models)
+        names = model_names(conn, models)
         return read_statuses(conn, names, None if max_age is None else _seconds(conn, max_age), max_pending)
 
 
@@ -89,7 +88,7 @@ def runs(database: Database, *models: str, limit: int | None = None) -> list[Rec
     if limit is not None and limit < 0:
         raise UsageError(f"limit is {limit}, but it cannot be negative. Leave it out to get every run.")
     with database.transaction() as conn:
-        return read_runs(conn, _chosen(conn, models), limit)
+        return read_runs(conn, model_names(conn, models), limit)
 
 
 def read_runs(conn: Connection, names: list[str], limit: int | None = None) -> list[RecordedRun]:
@@ -97,15 +96,6 @@ def read_runs(conn: Connection, names: list[str], limit: int | None = None) -> l
                       semi_frequent, seconds
                FROM darm.runs WHERE model = ANY (%s) ORDER BY id DESC LIMIT %s"""
     return conn.cursor(row_factory=class_row(RecordedRun)).execute(query, [names, limit]).fetchall()
-
-
-def _chosen(conn: Connection, models: tuple[str, ...]) -> list[str]:
-    require_current(conn)
-    names = [name for (name,) in conn.execute("SELECT model FROM darm.models ORDER BY model")]
-    for name in models:
-        if name not in names:
-            raise unknown_model(name, names)
-    return list(models) or names
 
 
 def _seconds(conn: Connection, interval: str | timedelta) -> float:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from psycopg import sql
@@ -48,9 +49,14 @@ def lock_table(model_id: int) -> sql.Identifier:
     return sql.Identifier("darm", f"lock_{model_id}")
 
 
-def model_names(conn: Connection) -> list[str]:
+def model_names(conn: Connection, chosen: Sequence[str] = ()) -> list[str]:
+    """The chosen models, which must exist; by default all."""
     require_current(conn)
-    return [name for (name,) in conn.execute("SELECT name FROM darm.model ORDER BY name")]
+    names = [name for (name,) in conn.execute("SELECT model FROM darm.models ORDER BY model")]
+    for name in chosen:
+        if name not in names:
+            raise unknown_model(name, names)
+    return list(dict.fromkeys(chosen)) or names
 
 
 def find_model(conn: Connection, name: str) -> Model:

@@ -5,13 +5,15 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from datetime import timedelta
 from fractions import Fraction
-from typing import Any, TypedDict
+from typing import Any, Literal, TypeAlias, TypedDict
 
 from darm_pg.errors import UsageError
 from darm_pg.models.arguments import Share, flag, many, share
+
+Group: TypeAlias = Literal["source", "threshold", "other"]
 
 MAX_BASKETS = 2**31 - 1
 MINERS = ("eclat", "binary-search")
@@ -53,35 +55,42 @@ class Lines:
     semi_frequent: int
 
 
+def _option(group: Group, metavar: str, meaning: str, default: Any = None) -> Any:
+    """A setting, and with it the command line's option. One whose default is () may repeat."""
+    return field(default=default, metadata={"group": group, "metavar": metavar, "help": meaning})
+
+
 @dataclass(frozen=True)
 class Settings:
-    table: str = ""
-    basket: tuple[str, ...] = ()
-    item: str | None = None
-    items: str | None = None
-    where: str | None = None
-    header: str | None = None
-    header_key: tuple[str, ...] = ()
-    header_where: str | None = None
-    window: str | None = None
-    time: str | None = None
-    exclude: tuple[str, ...] = ()
-    max_basket_size: int | None = None
-    labels: str | None = None
-    label_key: str | None = None
-    label: str | None = None
-    min_support: Fraction | None = None
-    min_count: int | None = None
-    min_confidence: Fraction = Fraction(1, 2)
-    decrement: Fraction = Fraction(1, 20)
-    max_length: int | None = None
-    max_consequent: int | str = 1
-    max_itemsets: int = 2_000_000
-    miner: str = "eclat"
+    table: str = _option("source", "TABLE", "The table that holds the baskets.", "")
+    basket: tuple[str, ...] = _option("source", "COL", "The basket's key; repeat for several columns.", ())
+    item: str | None = _option("source", "COL", "The item, in a table with a row per line item.")
+    items: str | None = _option("source", "COL", "The array of items, in a table with a row per basket.")
+    where: str | None = _option("source", "SQL", "Count only the rows that pass.")
+    header: str | None = _option("source", "TABLE", "An orders table that the basket key refers to.")
+    header_key: tuple[str, ...] = _option("source", "COL", "The header's key, in --basket's order.", ())
+    header_where: str | None = _option("source", "SQL", "Count only baskets whose header passes.")
+    window: str | None = _option("source", "INTERVAL", "Count only the last INTERVAL, such as '12 months'.")
+    time: str | None = _option("source", "COL", "The window's time column; the header's if there is one.")
+    exclude: tuple[str, ...] = _option("source", "ITEM", "Never an item; may repeat.", ())
+    max_basket_size: int | None = _option("source", "K", "Leave out baskets with more than K items.")
+    labels: str | None = _option("other", "TABLE", "Where items' names are looked up.")
+    label_key: str | None = _option("other", "COL", "The column of --labels that holds the item.")
+    label: str | None = _option("other", "COL", "The column of --labels that holds its name.")
+    min_support: Fraction | None = _option("threshold", "S", "The share of baskets that is frequent: 0.001 or 0.1%.")
+    min_count: int | None = _option("threshold", "K", "The number of baskets that is frequent; the higher line holds.")
+    min_confidence: Fraction = _option("threshold", "C", "Default: 50%.", Fraction(1, 2))
+    decrement: Fraction = _option(
+        "threshold", "D", "The width of the semi-frequent band. Default: 5%.", Fraction(1, 20)
+    )
+    max_length: int | None = _option("threshold", "K", "Items in an itemset. Default: no limit.")
+    max_consequent: int | str = _option("threshold", "K|all", "Items on a rule's right side. Default: 1.", 1)
+    max_itemsets: int = _option("threshold", "K", "Fail above this many itemsets. Default: 2000000.", 2_000_000)
+    miner: str = _option("other", "|".join(MINERS), "The algorithm for full builds. Default: eclat.", "eclat")
 
     def updated(self, options: Mapping[str, Any]) -> Settings:
         """These settings with the given options changed, each checked by itself."""
-        defaults = {field.name: field.default for field in fields(self)}
+        defaults = {setting.name: setting.default for setting in fields(self)}
         if unknown := sorted(options.keys() - defaults.keys()):
             raise UsageError(f"There is no option {unknown[0]!r}. The options are: {', '.join(defaults)}.")
         changes: dict[str, Any] = {

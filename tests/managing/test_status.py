@@ -125,7 +125,7 @@ def test_formats_keep_a_name_as_text(command, darm):
     (row,) = csv.DictReader(io.StringIO(command("status", name, "--format", "csv").stdout))
     assert (row["model"], row["ok"], row["frequent"]) == (f"'{name}", "true", "7")
     lines = command("status", "--format", "prometheus").stdout.splitlines()
-    assert {r'darm_baskets{model="=a,\"b\\"} 4', 'darm_ok{model="m"} 1', "# TYPE darm_ok gauge"} <= set(lines)
+    assert {r'darm_baskets{model="=a,\"b\\"} 4.0', 'darm_ok{model="m"} 1.0', "# TYPE darm_ok gauge"} <= set(lines)
 
 
 def test_wrong_arguments(command, darm):
