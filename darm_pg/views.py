@@ -78,6 +78,7 @@ status = _view(
     ("frequent semi_frequent", _COUNT),
     ("stale", _FLAG),
     ("max_itemsets", _COUNT),
+    ("window_start window_end", _INSTANT),
 )
 runs = _view(
     "runs",

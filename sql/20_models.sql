@@ -43,9 +43,16 @@ CREATE OR REPLACE VIEW darm.status AS
 SELECT m.name AS model, s.baskets, darm.pending(m.id) AS pending, s.last_success_at,
        failure.reason AS last_error, s.frequent, s.semi_frequent,
        s.model_id IS NULL OR failure.reason IS NOT NULL AS stale,
-       (m.settings ->> 'max_itemsets')::bigint AS max_itemsets
+       (m.settings ->> 'max_itemsets')::bigint AS max_itemsets,
+       edges[1] AS window_start, edges[2] AS window_end
 FROM darm.model m
 LEFT JOIN darm.model_state s ON s.model_id = m.id
+CROSS JOIN LATERAL (
+    -- The stored edges follow their type's name. Without a time zone they are in the model's.
+    SELECT array_agg(CASE s.window_edges[1] WHEN 'timestamptz' THEN edge::timestamptz
+                          ELSE edge::timestamp AT TIME ZONE (m.source ->> 'time_zone') END) AS edges
+    FROM unnest(s.window_edges[2:]) edge
+) w
 LEFT JOIN LATERAL (
     SELECT r.mode, r.reason FROM darm.run r WHERE r.model_id = m.id AND r.mode <> 'busy' ORDER BY r.id DESC LIMIT 1
 ) failure ON failure.mode = 'failed';

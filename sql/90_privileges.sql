@@ -9,17 +9,19 @@ SELECT r.rolname::text AS role, a.attname::text AS kind, r.oid AS role_oid
 FROM pg_attribute a, aclexplode(a.attacl) given JOIN pg_roles r ON r.oid = given.grantee
 WHERE a.attrelid = 'darm.role_kind'::regclass AND given.privilege_type = 'REFERENCES';
 
--- The schema and what is in it, each written as GRANT takes it.
+-- The schema and what is ours in it, each written as GRANT takes it.
 CREATE OR REPLACE VIEW darm.object AS
 SELECT 'SCHEMA darm' AS object, NULL AS name, NULL::regclass AS relation, nspowner AS owner, nspacl AS acl
 FROM pg_namespace WHERE nspname = 'darm'
 UNION ALL
 SELECT format('TABLE darm.%I', relname), relname::text, oid, relowner, relacl
 FROM pg_class WHERE relnamespace = to_regnamespace('darm') AND relkind IN ('r', 'p', 'v', 'm', 'S')
+  AND regexp_replace(relname, '_id_seq$', '') ~ (SELECT '^(' || own_names || ')$' FROM darm.format)
 UNION ALL
 SELECT format('ROUTINE darm.%I(%s)', proname, oidvectortypes(proargtypes)), proname::text, NULL, proowner,
        coalesce(proacl, acldefault('f', proowner))
-FROM pg_proc WHERE pronamespace = to_regnamespace('darm');
+FROM pg_proc WHERE pronamespace = to_regnamespace('darm')
+  AND proname ~ (SELECT '^(' || own_names || ')$' FROM darm.format);
 
 -- What a worker must reach outside the darm schema: the captured tables, and the schemas of those tables and of
 -- the types, collations, operators and functions that the sources name.

@@ -12,14 +12,15 @@ from darm_pg.output import tell
 
 @click.command()
 @click.option("--sql", "print_only", is_flag=True, help="Print the SQL of a first install instead.")
+@click.option("--allow-published", is_flag=True, help="Accept that a publication replicates darm-pg's tables.")
 @with_database
-def install(database: Database, print_only: bool) -> None:
-    """Create or upgrade the darm schema."""
+def install(database: Database, print_only: bool, allow_published: bool) -> None:
+    """Create, upgrade or repair the darm schema."""
     if print_only:
-        print(installation.install_sql())
+        print(installation.install_sql(allow_published=allow_published))
     else:
         with progress.shown():
-            has_changed = installation.install(database)
+            has_changed = installation.install(database, allow_published=allow_published)
         tell("Installed the darm schema." if has_changed else "The darm schema is up to date.")
 
 

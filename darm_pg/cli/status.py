@@ -68,7 +68,8 @@ def status(
         if not statuses:
             tell("There are no models. Start with `darm-pg create`.")
         elif output_format or not check or sys.stdout.isatty():
-            print_rows(_TABLE_COLUMNS, rows, "table")
+            window = ("window_start", "window_end") if any(one.window_end for one in statuses) else ()
+            print_rows((*_TABLE_COLUMNS, *window), rows, "table")
             sys.stdout.flush()
         for one in statuses:
             for label, messages in (("Problem", one.problems), ("Warning", one.warnings)):

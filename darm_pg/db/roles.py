@@ -7,7 +7,7 @@ from typing import Literal, get_args
 from psycopg import sql
 
 from darm_pg.db.connection import Connection, Database, scalar
-from darm_pg.db.installation import become_owner
+from darm_pg.db.owner import become_owner
 from darm_pg.db.version import require_current
 from darm_pg.errors import DarmError, UsageError
 

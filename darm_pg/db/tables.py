@@ -18,7 +18,13 @@ def _key(name: str, column_type: Any = sa.Integer) -> sa.Column[Any]:
     return sa.Column(name, column_type, primary_key=True, autoincrement=False)
 
 
-installation = sa.Table("installation", metadata, _key("release", sa.Text), _required("sql_digest", sa.Text))
+installation = sa.Table(
+    "installation",
+    metadata,
+    _key("release", sa.Text),
+    _required("sql_digest", sa.Text),
+    _required("allows_published", sa.Boolean, server_default=sa.false()),
+)
 
 model = sa.Table(
     "model",

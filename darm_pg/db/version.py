@@ -34,11 +34,20 @@ def is_installed(conn: Connection) -> bool:
     return bool(scalar(conn, "SELECT to_regclass('darm.installation') IS NOT NULL"))
 
 
+def has_data(conn: Connection) -> bool:
+    """False for an installed schema that was restored without its rows."""
+    return bool(scalar(conn, "SELECT EXISTS (SELECT FROM darm.revision, darm.installation)"))
+
+
 def is_current(conn: Connection) -> bool:
     """Whether an installed schema needs no upgrade. A newer one is refused."""
-    ((revision, release, digest),) = conn.execute(
-        "SELECT version_num, release, sql_digest FROM darm.revision, darm.installation"
-    ).fetchall()
+    row = conn.execute("SELECT version_num, release, sql_digest FROM darm.revision, darm.installation").fetchone()
+    if row is None:
+        raise DarmError(
+            "The darm schema was restored without its data, so it has no models. "
+            "Run `darm-pg install` as its owner to repair it, or `darm-pg uninstall` to remove it."
+        )
+    revision, release, digest = row
     if revision > head_revision() or _numbers(release) > _numbers(__version__):
         raise DarmError(
             f"The darm schema (darm-pg {release}, revision {revision}) is newer than this program "

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from darm_pg.db.connection import Connection, Database, scalar
-from darm_pg.db.installation import become_owner
+from darm_pg.db.owner import become_owner
 from darm_pg.db.version import require_current
 from darm_pg.errors import DarmError, UsageError
 from darm_pg.hiding import schemas

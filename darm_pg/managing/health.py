@@ -12,6 +12,7 @@ from psycopg.rows import class_row
 
 from darm_pg.capture.survey import CaptureBroken, Survey, survey
 from darm_pg.db.connection import Connection, Database, scalar, translated_errors
+from darm_pg.db.publications import REMEDY, unaccepted_publications
 from darm_pg.errors import DatabaseError, UsageError
 from darm_pg.models.model import Model, load_model, lock_table, model_names
 from darm_pg.results.runs import Mode
@@ -36,6 +37,8 @@ class Status:
     """`interrupted` means that the next run rebuilds; `unknown`, that this role may not inspect the capture."""
     problems: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    window_start: datetime | None = None
+    window_end: datetime | None = None
 
     @property
     def ok(self) -> bool:
@@ -72,14 +75,23 @@ def read_statuses(
     conn: Connection, names: list[str], age_limit: float | None = None, max_pending: int = MAX_PENDING
 ) -> list[Status]:
     query = """SELECT model, baskets, pending, last_success_at, last_error, frequent, semi_frequent, max_itemsets,
+                      CASE WHEN window_start >= '0001-01-02' THEN window_start END AS window_start, window_end,
                       extract(epoch FROM now() - last_success_at)::numeric(20, 3)::float8 AS age_seconds
                FROM darm.status WHERE model = ANY (%s) ORDER BY model"""
     statuses = conn.cursor(row_factory=class_row(Status)).execute(query, [names]).fetchall()
     sees_capture = scalar(conn, "SELECT has_table_privilege('darm.capture', 'SELECT')")
+    published = unaccepted_publications(conn)
     for one in statuses:
         if sees_capture:
             _inspect_capture(conn, one)
         _judge(one, age_limit, max_pending)
+        if one.baskets == 0:
+            _warn_if_emptied(conn, one)
+        if published:
+            one.warnings.append(
+                f"The publication {published} includes darm-pg's tables, and a subscriber that lacks them stops. "
+                + REMEDY
+            )
     return statuses
 
 
@@ -129,6 +141,18 @@ def _judge(one: Status, age_limit: float | None, max_pending: int) -> None:
             f"It has {itemsets:,} itemsets, and runs fail above {one.max_itemsets:,}. "
             "Raise --max-itemsets or --min-support with `darm-pg alter`."
         )
+
+
+def _warn_if_emptied(conn: Connection, one: Status) -> None:
+    query = "SELECT baskets FROM darm.runs WHERE model = %s AND baskets > 0 ORDER BY id DESC LIMIT 1"
+    if before := scalar(conn, query, [one.model]):
+        advice = "Check that the source still has rows that count."
+        if one.window_end:
+            advice = (
+                f"Its window now ends at {one.window_end.isoformat(' ', 'seconds')}. "
+                "To keep an earlier period, give the same --now to every run."
+            )
+        one.warnings.append(f"Its number of baskets has fallen from {before:,} to 0. {advice}")
 
 
 def _inspect_capture(conn: Connection, one: Status) -> None:

@@ -13,7 +13,9 @@ from psycopg.types.json import Jsonb
 from darm_pg.capture import triggers
 from darm_pg.capture.snapshot import Snapshot
 from darm_pg.db.connection import Connection, Database, scalar
-from darm_pg.db.installation import as_owner, install
+from darm_pg.db.installation import install
+from darm_pg.db.owner import as_owner
+from darm_pg.db.publications import refuse_published
 from darm_pg.db.version import is_installed, require_current
 from darm_pg.errors import DarmError, UsageError
 from darm_pg.managing.removal import drop_schema, drop_unbuilt, unused_captures_removed
@@ -171,6 +173,7 @@ def _define_capture(conn: Connection, model_id: int, side: Tracked) -> int:
             f"{side.table} belongs to {owner}, and only its owner can manage its triggers. Connect as {owner} "
             f"or, since the darm schema belongs to {ours}, have an administrator run: GRANT {owner} TO {ours}"
         )
+    refuse_published(conn)
     return triggers.define(conn, model_id, side)
 
 

@@ -11,8 +11,10 @@ from psycopg.errors import UndefinedTable
 from darm_pg.capture import triggers
 from darm_pg.capture.snapshot import lock_model
 from darm_pg.db.connection import Connection, Database, rolled_back, scalar
-from darm_pg.db.installation import as_owner, become_owner
-from darm_pg.db.version import is_current, is_installed
+from darm_pg.db.owner import as_owner, become_owner
+from darm_pg.db.restores import clear_leftovers
+from darm_pg.db.script import own_names
+from darm_pg.db.version import has_data, is_current, is_installed
 from darm_pg.errors import DarmError
 from darm_pg.hiding.schemas import drop_releases
 from darm_pg.models.model import find_model, lock_table
@@ -77,11 +79,13 @@ def uninstall(database: Database) -> bool:
     with database.transaction() as conn:
         if not is_installed(conn):
             return False
-        is_current(conn)
+        if has_data(conn):
+            is_current(conn)
         become_owner(conn)
         _refuse_dependents(conn)
         models = [model_id for (model_id,) in conn.execute("SELECT id FROM darm.model")]
         _refuse_used_releases(conn, models)
+    clear_leftovers(database)
     for model_id in models:
         _drop(database, model_id)
     drop_schema(database)
@@ -105,6 +109,20 @@ def _refuse_used_releases(conn: Connection, model_ids: list[int]) -> None:
 
 def _refuse_dependents(conn: Connection) -> None:
     """Dropping the schema must take nothing of the user's with it."""
+    strangers = scalar(
+        conn,
+        r"""SELECT string_agg(o.type || ' ' || o.identity, ', ' ORDER BY o.identity)
+            FROM pg_depend d, pg_identify_object(classid, objid, objsubid) o
+            WHERE (refclassid, refobjid, deptype) = ('pg_namespace'::regclass, 'darm'::regnamespace, 'n')
+              AND o.identity !~ ('^darm\."?(' || %s || ')"?($|\()')
+              AND NOT EXISTS (SELECT FROM pg_depend WHERE (classid, objid, deptype) = (d.classid, d.objid, 'i'))""",
+        [own_names()],
+    )
+    if strangers:
+        raise DarmError(
+            f"The darm schema also holds what is not darm-pg's: {strangers}. "
+            "Move that to another schema or drop it; nothing was removed."
+        )
     dependents = scalar(
         conn,
         r"""WITH ours (classid, objid) AS (

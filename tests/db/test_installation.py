@@ -16,7 +16,7 @@ from click.testing import CliRunner
 import darm_pg
 from darm_pg import DarmError
 from darm_pg.cli import cli
-from darm_pg.db import installation, tables, version
+from darm_pg.db import script, tables, version
 from darm_pg.db.files import data_folder
 from tests.support.accounts import accounts
 from tests.support.oracle import LINES, assert_exact, fill, table_baskets
@@ -46,7 +46,7 @@ def next_release(tmp_path):
     def running(sql=NEXT_SQL):
         (tmp_path / "sql/89_next.sql").write_text(sql)
         with pytest.MonkeyPatch.context() as patch:
-            for module in (version, installation):
+            for module in (version, script):
                 patch.setattr(module, "data_folder", tmp_path.joinpath)
                 patch.setattr(module, "sql_digest", lambda: "next")
             yield
@@ -71,9 +71,9 @@ def test_installing_concurrently_installs_once(empty_dsn):
 
 
 def test_the_printed_sql_is_an_install(empty_dsn, conn, tmp_path):
-    script = CliRunner().invoke(cli, ["install", "--sql", "--dsn", f"host={tmp_path}"]).stdout
+    printed = CliRunner().invoke(cli, ["install", "--sql", "--dsn", f"host={tmp_path}"]).stdout
     with psycopg.connect(empty_dsn, autocommit=True) as other, darm_pg.connect(empty_dsn) as client:
-        other.execute(script)
+        other.execute(printed)
         assert not client.install()
         query = "SELECT object, acl::text FROM darm.object ORDER BY 1"
         assert other.execute(query).fetchall() == conn.execute(query).fetchall()

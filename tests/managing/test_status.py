@@ -4,12 +4,13 @@ import csv
 import io
 import json
 from dataclasses import fields
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import psycopg
 import pytest
 from click.testing import CliRunner
 
+import darm_pg
 from darm_pg import DarmError, UsageError
 from darm_pg.cli import cli
 from darm_pg.models.settings import Settings
@@ -162,3 +163,18 @@ def test_darm_models_shows_every_setting(conn):
     row = conn.cursor(row_factory=psycopg.rows.dict_row).execute("TABLE darm.models").fetchone()
     assert {renamed.get(field.name, field.name) for field in fields(Settings)} <= row.keys()
     assert (row["min_count"], float(row["min_confidence"]), row["miner"]) == (2, 0.5, "eclat")
+
+
+@pytest.mark.parametrize("time_type", ["date", "timestamptz"])
+def test_the_window_is_shown_and_a_run_that_empties_it_is_noticed(dsn, conn, time_type):
+    conn.execute(f"CREATE TABLE sales AS SELECT 1 AS basket, 'a' AS item, '2020-01-20'::{time_type} AS at")
+    with darm_pg.connect(f"{dsn} options='-c TimeZone=Asia/Tokyo'") as darm:
+        darm.create(
+            "old", **LINES | {"table": "sales"}, window="30 days", time="at", now="2020-01-31 09:00", min_count=1
+        )
+        (status,) = darm.status("old")
+        assert (status.window_start, status.window_end) == tuple(datetime(2020, 1, day, tzinfo=UTC) for day in (1, 31))
+        assert status.warnings == []
+        darm.run("old")
+        assert "fallen from 1 to 0. Its window now ends at" in darm.status("old")[0].warnings[0]
+    assert "window_end" in CliRunner().invoke(cli, ["status", "--dsn", dsn]).stdout
