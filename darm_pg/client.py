@@ -10,7 +10,7 @@ from darm_pg import loading, queries, suggesting
 from darm_pg.db import installation, roles
 from darm_pg.db.connection import Database
 from darm_pg.hiding import policies, publishing, sanitizing
-from darm_pg.managing import health, lifecycle, removal
+from darm_pg.managing import applying, health, lifecycle, removal
 from darm_pg.native import kernel_cache
 from darm_pg.report import page
 from darm_pg.run import verification, watching, worker
@@ -55,6 +55,7 @@ class Client:
     create = _method(lifecycle.create)
     alter = _method(lifecycle.alter)
     drop = _method(removal.drop)
+    apply = _method(applying.apply)
     run = _method(worker.run)
     watch = _method(watching.watch)
     rebuild = _method(worker.rebuild)

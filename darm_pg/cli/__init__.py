@@ -27,6 +27,7 @@ _MODULE_OF_COMMAND = {
     "create": "models",
     "alter": "models",
     "drop": "models",
+    "apply": "models",
     "run": "run",
     "rebuild": "run",
     "status": "status",

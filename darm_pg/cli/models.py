@@ -1,8 +1,9 @@
-"""create, alter and drop."""
+"""create, alter, drop and apply."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
 from dataclasses import fields
 from typing import Any, get_args
 
@@ -12,10 +13,10 @@ from darm_pg import progress
 from darm_pg.cli.options import Command, combined, format_option, mining_options, with_database
 from darm_pg.cli.run import now_option, summary
 from darm_pg.db.connection import Database
-from darm_pg.managing import lifecycle, removal
+from darm_pg.managing import applying, lifecycle, removal
 from darm_pg.models.arguments import flag
 from darm_pg.models.settings import Group, Settings
-from darm_pg.output import print_rows, tell
+from darm_pg.output import print_rows, printable, tell
 from darm_pg.results.runs import RUN_FIELDS
 
 
@@ -80,9 +81,40 @@ def drop(database: Database, model: str) -> None:
     tell(f"Dropped {model}.")
 
 
+@click.command()
+@click.argument("file", type=click.Path(dir_okay=False))
+@click.option("--check", is_flag=True, help="Change nothing: print the differences, and exit with 3 if there are any.")
+@click.option("--prune", is_flag=True, help="Also drop the models that the file lacks.")
+@mining_options
+@with_database
+def apply(database: Database, file: str, check: bool, prune: bool) -> None:
+    """Create and alter models to match a TOML file of [models.NAME] tables."""
+    changes = applying.apply_each(database, file, check=check, prune=prune)
+    has_differed = False
+    while change := _next_shown(changes):
+        has_differed = True
+        follows = ["to follow a change of its table"] * (change.action == "alter" and not change.differences)
+        lines = [f"{change.action} {change.model}", *map(str, change.differences), *follows]
+        print("\n  ".join(map(printable, lines)), flush=True)
+        if change.run:
+            _report(change.model, lifecycle.Created(change.run, change.missing_indexes), None)
+    if not has_differed:
+        tell("The models match the file.")
+    elif check:
+        sys.exit(3)
+
+
+def _next_shown(changes: Iterator[applying.Change]) -> applying.Change | None:
+    with progress.shown():
+        return next(changes, None)
+
+
 def _report(model: str, created: lifecycle.Created, output_format: str | None) -> None:
     if created.run is None:
         tell(f"{model} already exists.")
+        if created.differences:
+            opening = "Warning: it keeps other settings than were given. `darm-pg alter` or `apply` would change:"
+            tell("\n  ".join([opening, *map(str, created.differences)]))
     elif output_format:
         print_rows(RUN_FIELDS, [created.run.row()], output_format)
     else:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from shlex import quote
 from typing import Unpack
 
@@ -21,7 +21,7 @@ from darm_pg.errors import DarmError, UsageError
 from darm_pg.managing.removal import drop_schema, drop_unbuilt, unused_captures_removed
 from darm_pg.models.model import Model, find_model, load_model, lock_table
 from darm_pg.models.resolve import resolve
-from darm_pg.models.settings import Options, Settings, bounded_ratio
+from darm_pg.models.settings import Difference, Options, Settings, bounded_ratio
 from darm_pg.models.source import Tracked
 from darm_pg.models.window import Instant
 from darm_pg.reading.index_advice import missing_indexes
@@ -38,6 +38,8 @@ class Created:
     """None if the model already existed."""
     missing_indexes: list[str]
     """Statements that would make runs cheap. Results are right without them."""
+    differences: list[Difference] = field(default_factory=list)
+    """Where a model that already existed has other settings than were asked for."""
 
 
 def create(
@@ -49,8 +51,7 @@ def create(
     **options: Unpack[Options],
 ) -> Created:
     """Start capture on a table and mine it. A failure leaves nothing behind."""
-    if not (model.strip() and model.isprintable() and len(model) <= _LONGEST_NAME):
-        raise UsageError(f"{model!r} cannot name a model. Use 1 to {_LONGEST_NAME} printable characters.")
+    check_name(model)
     settings = Settings().updated(options)
     settings.check_thresholds()
     settings, source = resolve(database, settings)
@@ -65,13 +66,19 @@ def create(
         if model_id is not None:
             return _build(database, model_id, model, now)
         if if_not_exists:
-            return Created(None, [])
+            with database.transaction() as conn:
+                return Created(None, [], load_model(conn, model).settings.differences(settings))
         raise UsageError(f"Model {model!r} already exists. Change it with `darm-pg alter`, or drop it first.")
     except BaseException:
         if first_use and not had_schema:
             with suppress(DarmError):
                 drop_schema(database)
         raise
+
+
+def check_name(model: str) -> None:
+    if not (model.strip() and model.isprintable() and len(model) <= _LONGEST_NAME):
+        raise UsageError(f"{model!r} cannot name a model. Use 1 to {_LONGEST_NAME} printable characters.")
 
 
 def _define(database: Database, model: Model) -> int | None:

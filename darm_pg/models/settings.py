@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from datetime import timedelta
 from fractions import Fraction
-from typing import Any, Literal, TypeAlias, TypedDict
+from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict
 
 from darm_pg.errors import UsageError
 from darm_pg.models.arguments import Share, flag, many, share
@@ -53,6 +54,18 @@ class Lines:
 
     frequent: int
     semi_frequent: int
+
+
+class Difference(NamedTuple):
+    """An option's value in two sets of settings, as each is stored."""
+
+    option: str
+    old: Any
+    new: Any
+
+    def __str__(self) -> str:
+        old, new = ("unset" if value in (None, (), "") else json.dumps(value, ensure_ascii=False) for value in self[1:])
+        return f"{self.option}: {old} -> {new}"
 
 
 def _option(group: Group, metavar: str, meaning: str, default: Any = None) -> Any:
@@ -101,6 +114,10 @@ class Settings:
     def to_json(self) -> dict[str, Any]:
         return {name: str(v) if isinstance(v, Fraction) else v for name, v in asdict(self).items()}
 
+    def differences(self, other: Settings) -> list[Difference]:
+        old, new = self.to_json(), other.to_json()
+        return [Difference(name, old[name], new[name]) for name in old if old[name] != new[name]]
+
     def line(self, baskets: int) -> Fraction:
         return max((self.min_support or 0) * Fraction(baskets), Fraction(self.min_count or 0))
 
@@ -143,6 +160,8 @@ _NEEDS = [
 
 def _parsed(name: str, value: Any) -> Any:
     if name in ("basket", "header_key", "exclude"):
+        if isinstance(value, Mapping):
+            raise UsageError(f"{flag(name)} is a table of keys and values. Give one value, or a list of them.")
         return tuple(map(str, many(value)))
     if name in ("min_support", "min_confidence", "decrement"):
         return share(value, flag(name), zero=name != "min_support", one=name != "decrement")
