@@ -39,10 +39,10 @@ def flipped(content):
 
 @pytest.mark.parametrize("damaged", [flipped, lambda content: b"{}", lambda content: content[:-1], lambda content: b""])
 def test_a_damaged_file_is_noticed_before_any_lock(cache, damaged):
-    for file in cache.glob("homes-*"):
+    for file in [*cache.glob("homes-*"), *cache.glob("lengths-*")]:
         file.write_bytes(damaged(file.read_bytes()))
     code = "from darm_pg.native.kernel_cache import uncompiled; print(uncompiled())"
-    assert python("-c", code, DARM_CACHE_DIR=str(cache)).stdout == "['homes']\n"
+    assert python("-c", code, DARM_CACHE_DIR=str(cache)).stdout == "['homes', 'lengths']\n"
 
 
 def test_a_run_replaces_damaged_code_and_counts_exactly(cache, dsn, conn, darm):
