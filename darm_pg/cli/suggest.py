@@ -66,9 +66,9 @@ def _cells(trial: Trial) -> dict[str, Any]:
         "max basket size": trial.max_basket_size,
         "itemsets": trial.itemsets if counted else "too many",
         "rules": trial.rules,
+        "informative": trial.informative,
         "longest": trial.longest if trial.longest_is_exact else f"at least {trial.longest}",
-        "items in rules": f"{trial.in_rules:6.1%}" if counted else None,
-        "items recommending": f"{trial.recommending:6.1%}" if counted else None,
+        "items in informative rules": f"{trial.in_informative:6.1%}" if counted else None,
     }
 
 

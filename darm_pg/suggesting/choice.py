@@ -15,7 +15,7 @@ from darm_pg.suggesting.ladder import EVIDENCE, Ladder, room_for
 from darm_pg.suggesting.trial import Trial
 
 CONFIDENCES = (Fraction(1, 2), Fraction(1, 4), Fraction(1, 10))
-# A lower confidence is tried if a higher one gives fewer rules than this.
+# A lower confidence is tried if a higher one gives fewer informative rules than this.
 _ENOUGH_RULES = 10
 # A lower support or an extra limit must buy more than this last share of the coverage.
 _NEARLY_BEST = 0.9
@@ -31,7 +31,7 @@ def advise(
     for confidence in confidences:
         trials = _worth_showing([ladder.trials(confidence) for ladder in ladders], room)
         if chosen := _choose(trials, room):
-            if (chosen.rules or 0) >= _ENOUGH_RULES:
+            if (chosen.informative or 0) >= _ENOUGH_RULES:
                 return trials, chosen
             fallback = fallback or (trials, chosen)
     if fallback:
@@ -90,6 +90,6 @@ def _worth_showing(ladders: list[list[Trial]], room: int) -> list[Trial]:
 
 def _choose(trials: list[Trial], room: int) -> Trial | None:
     """The first trial, so the one with the fewest limits and highest support, that covers nearly the most."""
-    usable = [trial for trial in trials if _fits(trial, room) and trial.rules and trial.min_count >= EVIDENCE]
+    usable = [trial for trial in trials if _fits(trial, room) and trial.informative and trial.min_count >= EVIDENCE]
     best = max((trial.coverage for trial in usable), default=0)
     return next((trial for trial in usable if trial.coverage >= _NEARLY_BEST * best), None)

@@ -6,6 +6,7 @@ from bisect import bisect_left
 from dataclasses import replace
 from fractions import Fraction
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 
@@ -15,13 +16,15 @@ from darm_pg.mining.lengths import EFFORT, Longest, longest_length
 from darm_pg.mining.miner import Explosion, Goal, mine, mine_homes
 from darm_pg.mining.tracked import Tracked
 from darm_pg.models.settings import Settings, bounded_ratio
-from darm_pg.native.arrays import Int64s
+from darm_pg.native.arrays import Flags, Int32s, Int64s
 from darm_pg.suggesting.trial import Trial
 
 _PERCENTS = "100 95 90 80 70 50 30 20 10 5 2 1 0.5 0.2 0.1 0.05 0.02 0.01 0.005 0.002 0.001"
 # In fewer baskets than this, a rule is too likely to be chance.
 EVIDENCE = 10
-# Rungs below that, shown only where nothing else can be.
+# A rule says something if it has this lift, and is four standard deviations beyond chance.
+INFORMATIVE_LIFT, INFORMATIVE_CHI_SQUARED = 1.1, 16
+# Rungs below EVIDENCE, shown only where nothing else can be.
 _SCANT_COUNTS = (5, 2)
 _SAMPLE_STEP = 32
 
@@ -56,7 +59,7 @@ class Ladder:
 
     def trials(self, confidence: Fraction) -> list[Trial]:
         """Each rung that was counted, and the next if it is known to have too many itemsets."""
-        rule_counts, best_rule = self._rules(confidence)
+        rules, informative = self._rules(confidence)
         trials = []
         for rung in self._rungs[: self._counted]:
             line = self._line(rung)
@@ -64,9 +67,11 @@ class Ladder:
             trial = replace(
                 self._trial(rung, confidence, Longest(sum(map(bool, by_length)), exact=True)),
                 itemsets=sum(by_length),
-                rules=int(np.count_nonzero(rule_counts >= line)),
-                in_rules=float(np.mean(best_rule >= line)),
-                recommending=float(np.mean(self._best_lifted_pair >= line)),
+                rules=rules.reaching(line),
+                in_rules=rules.share_of_items(line),
+                recommending=self._pairs.share_of_items(line),
+                informative=informative.reaching(line),
+                in_informative=informative.share_of_items(line),
             )
             trials.append(trial)
         if self._next_explodes:
@@ -126,25 +131,47 @@ class Ladder:
             return Longest(max_length, exact=True)
         return Longest(max(length, len(self._levels)), exact)
 
-    def _rules(self, confidence: Fraction) -> tuple[Int64s, Int64s]:
-        """Each rule's count, and for each item the highest count of a rule that holds it."""
+    def _rules(self, confidence: Fraction) -> tuple[_Tally, _Tally]:
+        """All rules, and the informative ones."""
         numerator, denominator = bounded_ratio(confidence).as_integer_ratio()
-        counts, best = [np.empty(0, np.int64)], np.zeros(self._item_count, np.int64)
-        members = list(spelled(self._levels))
+        rules, informative = _Tally(self._item_count), _Tally(self._item_count)
+        members, item_counts = list(spelled(self._levels)), self._baskets.item_counts(self._item_count)
         for below, level, items in zip(self._levels, self._levels[1:], members[1:], strict=False):
-            rules = (level.count[:, None] * denominator >= below.count[level.subsets] * numerator).sum(axis=1)
-            counts.append(np.repeat(level.count, rules))
-            for column in items.T:
-                np.maximum.at(best, column, level.count * (rules > 0))
-        return np.concatenate(counts), best
+            both, left = level.count[:, None], below.count[level.subsets]
+            holds = both * denominator >= left * numerator
+            rules.add(items, level.count, holds.sum(axis=1))
+            holds &= _is_informative(len(self._baskets), left, item_counts[items], both)
+            informative.add(items, level.count, holds.sum(axis=1))
+        return rules, informative
 
     @cached_property
-    def _best_lifted_pair(self) -> Int64s:
-        """For each item, the highest count of a pair that holds it and has a lift above 1."""
-        best = np.zeros(self._item_count, np.int64)
-        if len(self._levels) > 1:
-            items, pairs = self._levels[:2]
-            lifted = pairs.count * len(self._baskets) > items.count[pairs.subsets].prod(axis=1)
-            for column in pairs.subsets.T:
-                np.maximum.at(best, items.item[column], pairs.count * lifted)
-        return best
+    def _pairs(self) -> _Tally:
+        pairs = _Tally(self._item_count)
+        for level, items in islice(zip(self._levels, spelled(self._levels), strict=True), 1, 2):
+            pairs.add(items, level.count, np.ones(len(level), np.int64))
+        return pairs
+
+
+class _Tally:
+    """Some rules or itemsets, to be counted at any line."""
+
+    def __init__(self, item_count: int) -> None:
+        self._counts = np.empty(0, np.int64)
+        self._best_of_item = np.zeros(item_count, np.int64)
+
+    def add(self, itemsets: Int32s, counts: Int64s, how_many: Int64s) -> None:
+        self._counts = np.append(self._counts, np.repeat(counts, how_many))
+        for column in itemsets.T:
+            np.maximum.at(self._best_of_item, column, counts * (how_many > 0))
+
+    def reaching(self, line: int) -> int:
+        return int(np.count_nonzero(self._counts >= line))
+
+    def share_of_items(self, line: int) -> float:
+        return float(np.mean(self._best_of_item >= line))
+
+
+def _is_informative(n: int | Int64s, x: Int64s, y: Int64s, z: Int64s) -> Flags:
+    """Of n baskets, x hold a rule's antecedent, y its consequent and z both."""
+    excess, variance = (n * z - x * y).astype(float), (x * y).astype(float) * ((n - x) * (n - y))
+    return (n * z / (x * y) >= INFORMATIVE_LIFT) & (n * excess**2 >= INFORMATIVE_CHI_SQUARED * variance)

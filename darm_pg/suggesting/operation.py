@@ -16,7 +16,7 @@ from darm_pg.native.arrays import Int64s
 from darm_pg.progress import step
 from darm_pg.reading.unattached import read_source
 from darm_pg.suggesting.choice import CONFIDENCES, advise
-from darm_pg.suggesting.ladder import EVIDENCE, most_itemsets
+from darm_pg.suggesting.ladder import EVIDENCE, INFORMATIVE_LIFT, most_itemsets
 from darm_pg.suggesting.trial import Trial
 
 
@@ -71,8 +71,8 @@ def suggest(database: Database, *, now: Instant = None, **options: Unpack[Option
 
 def _why(chosen: Trial, sizes: Int64s) -> str:
     reason = (
-        f"It gives {chosen.rules:,} rules that hold {chosen.in_rules:.0%} of the items, and a recommendation for "
-        f"{chosen.recommending:.0%}. No other setting of a comfortable size covers much more."
+        f"It gives {chosen.rules:,} rules. The {chosen.informative:,} with a lift clearly above 1 hold "
+        f"{chosen.in_informative:.0%} of the items. No other setting of a comfortable size covers much more."
     )
     if chosen.max_basket_size and (left_out := int((sizes > chosen.max_basket_size).sum())):
         reason += f" It leaves out {left_out:,} of the baskets, the largest of which has {sizes.max():,} items."
@@ -83,6 +83,11 @@ def _why_none(trials: list[Trial], baskets: int, largest: int) -> str:
     if largest < 2:
         return "No basket holds two items, so there can be no rule. Check that the key names an order, not a line."
     supported = [trial for trial in trials if trial.min_count >= EVIDENCE]
+    if any(trial.rules for trial in supported) and not any(trial.informative for trial in supported):
+        return (
+            f"The rules that fit say nothing: none has a lift of {INFORMATIVE_LIFT} or more that is beyond chance. "
+            "Leave out items that are in nearly every basket with --exclude, or try a lower --min-confidence."
+        )
     if any(trial.rules or trial.itemsets is None for trial in supported):
         return "Each support gives no rule or too many itemsets. Try --max-length 2, --exclude or --max-basket-size."
     if any(trial.longest > 1 for trial in supported):

@@ -31,9 +31,13 @@ class Trial:
     in_rules: float | None = None
     """The share of all items that are on either side of a rule."""
     recommending: float | None = None
-    """The share of all items that, alone in a cart, get a recommendation."""
+    """The share of all items that, alone in a cart, get more than best-sellers."""
     estimated: bool = False
     """The figures are those of a random sample of the baskets."""
+    informative: int | None = None
+    """How many of the rules have a lift that is clearly above 1."""
+    in_informative: float | None = None
+    """The share of all items that are on either side of such a rule."""
 
     def scaled(self, sampled: int, baskets: int) -> Trial:
         """This trial on a sample, as an estimate for all baskets."""
@@ -48,4 +52,4 @@ class Trial:
 
     @property
     def coverage(self) -> float:
-        return ((self.in_rules or 0) + (self.recommending or 0)) / 2
+        return self.in_informative or 0

@@ -29,21 +29,28 @@ def shop(baskets=600, seed=0):
     ]
 
 
+def is_informative(n, x, y, z):
+    return 10 * n * z >= 11 * x * y and n * (n * z - x * y) ** 2 >= 16 * x * y * (n - x) * (n - y)
+
+
 def assert_counted_exactly(trial, baskets):
     catalogue = {item for basket in baskets for item in basket}
     thresholds = dict(trial.options)
     largest = thresholds.pop("max_basket_size", 10**6)
     baskets = [basket for basket in baskets if len(set(basket)) <= largest]
     frequent, _, rules = oracle.expected(baskets, **thresholds)
-    lifted = [
-        pair
-        for pair, count in frequent.items()
-        if len(pair) == 2 and count * len(baskets) > frequent[pair[:1]] * frequent[pair[1:]]
+    informative = [
+        left + right
+        for left, right in rules
+        if is_informative(len(baskets), frequent[left], frequent[right], frequent[tuple(sorted(left + right))])
     ]
+    pairs = [itemset for itemset in frequent if len(itemset) == 2]
     assert (trial.itemsets, trial.rules) == (len(frequent), len(rules))
     assert trial.longest == max(map(len, frequent), default=0)
     assert trial.in_rules == len({item for left, right in rules for item in left + right}) / len(catalogue)
-    assert trial.recommending == len({item for pair in lifted for item in pair}) / len(catalogue)
+    assert trial.recommending == len({item for pair in pairs for item in pair}) / len(catalogue)
+    assert trial.informative == len(informative)
+    assert trial.in_informative == len({item for rule in informative for item in rule}) / len(catalogue)
 
 
 def assert_create_delivers(darm, conn, suggestion):
@@ -95,7 +102,7 @@ def test_wholesale_invoices_are_left_out(darm, conn):
 
 
 def test_pairs_are_recommended_where_every_support_explodes(darm, conn):
-    fill(conn, [map(str, range(30)) for _ in range(12)])
+    fill(conn, [map(str, range(30)) for _ in range(12)] + [[None]] * 8)
     suggestion = darm.suggest(**LINES)
     assert (suggestion.trials[0].itemsets, suggestion.trials[0].longest) == (None, 30)
     assert (suggestion.recommended.max_length, suggestion.recommended.rules) == (2, 30 * 29)
@@ -115,6 +122,21 @@ def test_the_confidence_is_lowered_only_if_it_was_not_given(darm, conn):
     strict = darm.suggest(**LINES, min_confidence="50%")
     assert strict.options is None
     assert "lower --min-confidence" in strict.reason
+
+
+def test_rules_that_only_name_the_carrier_bag_are_not_recommended(darm, conn):
+    rng = random.Random(0)
+    fill(conn, chance := [["bag", *rng.sample("abcdefghijklmnopqrst", 3)] for _ in range(2000)])
+    suggestion = darm.suggest(**LINES)
+    assert max(trial.rules for trial in suggestion.trials) > 100
+    assert suggestion.recommended is None
+    assert "say nothing" in suggestion.reason
+
+    # These rules have a confidence of a third, so at 50% there are still only the bag's.
+    fill(conn, real := [["bag", a, b] for a in "ABC" for b in "XYZ"] * 15)
+    chosen = darm.suggest(**LINES).recommended
+    assert chosen.min_confidence == "25%"
+    assert_counted_exactly(chosen, chance + real)
 
 
 @pytest.mark.parametrize(
