@@ -60,7 +60,7 @@ class Feed:
                    UNION SELECT inhrelid, false FROM pg_inherits JOIN member ON inhparent = member.oid
                    WHERE NOT inhdetachpending)
                SELECT oid, oid::regclass::text, relkind::text FROM member JOIN pg_class USING (oid)
-               ORDER BY NOT is_root, oid""",
+               ORDER BY NOT is_root, member.oid""",
             [str(tracked.table)],
         )
         tables = [Member(oid, Quoted(name), kind) for oid, name, kind in found]
