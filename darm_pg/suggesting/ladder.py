@@ -174,4 +174,6 @@ class _Tally:
 def _is_informative(n: int | Int64s, x: Int64s, y: Int64s, z: Int64s) -> Flags:
     """Of n baskets, x hold a rule's antecedent, y its consequent and z both."""
     excess, variance = (n * z - x * y).astype(float), (x * y).astype(float) * ((n - x) * (n - y))
-    return (n * z / (x * y) >= INFORMATIVE_LIFT) & (n * excess**2 >= INFORMATIVE_CHI_SQUARED * variance)
+    is_beyond_chance: Flags = n * excess**2 >= INFORMATIVE_CHI_SQUARED * variance
+    is_lifted: Flags = n * z / (x * y) >= INFORMATIVE_LIFT
+    return is_beyond_chance & is_lifted

@@ -104,7 +104,7 @@ def test_wholesale_invoices_are_left_out(darm, conn):
 def test_pairs_are_recommended_where_every_support_explodes(darm, conn):
     fill(conn, [map(str, range(30)) for _ in range(12)] + [[None]] * 8)
     suggestion = darm.suggest(**LINES)
-    assert (suggestion.trials[0].itemsets, suggestion.trials[0].longest) == (None, 30)
+    assert (suggestion.trials[1].itemsets, suggestion.trials[1].longest) == (None, 30)
     assert (suggestion.recommended.max_length, suggestion.recommended.rules) == (2, 30 * 29)
     assert_create_delivers(darm, conn, suggestion)
 
@@ -117,7 +117,7 @@ def test_the_recommendation_respects_the_models_limit(darm, conn):
 
 
 def test_the_confidence_is_lowered_only_if_it_was_not_given(darm, conn):
-    fill(conn, [[a, b] for a in "abcd" for b in "wxyz"] * 20)
+    fill(conn, [[a, b] for a in "abcd" for b in "wxyz"] * 20 + [[None]] * 640)
     assert darm.suggest(**LINES).options["min_confidence"] == "25%"
     strict = darm.suggest(**LINES, min_confidence="50%")
     assert strict.options is None
