@@ -86,6 +86,10 @@ class Baskets:
             even_ranges(self.offsets, parts_for(len(self.items))),
         )
 
+    def sort(self) -> None:
+        """Sort each basket, in place."""
+        self.recode(np.empty(0, np.int32))
+
     def rank(self, item_count: int) -> Int32s:
         """Recode items to their ranks, most frequent first; return the old code of each that occurs."""
         order = ranking(self.item_counts(item_count))

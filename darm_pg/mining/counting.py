@@ -9,7 +9,7 @@ import numpy as np
 from darm_pg.mining.baskets import Baskets
 from darm_pg.mining.tracked import LEVELS, Forest, Tracked, home_scratch, max_depth, tree_scratch
 from darm_pg.native import compiled
-from darm_pg.native.arrays import Int32s, Int64s, even_ranges, offsets_of
+from darm_pg.native.arrays import Int32s, Int64s, even_ranges
 from darm_pg.native.threads import in_parallel, parts_for
 
 
@@ -25,13 +25,21 @@ class Counts:
     """For each home, the largest count of an itemset that the forest lacks."""
 
 
-def count(forest: Forest, baskets: Baskets, item_count: int, probe_length: int | None = 1) -> Counts:
-    """Count a forest in sorted baskets, looking for untracked itemsets of up to `probe_length` items."""
+def count(
+    forest: Forest, baskets: Baskets, item_count: int, probe_length: int | None = 1, first_basket: Int64s | None = None
+) -> Counts:
+    """Count a forest in sorted baskets, looking for untracked itemsets of up to `probe_length` items.
+
+    With `first_basket`, each home's itemsets are counted only from that position on.
+    """
     item_counts = baskets.item_counts(item_count)
     counts = Counts(item_counts, np.zeros(len(forest), np.int32), np.zeros(item_count, np.int32))
-    node_offsets = offsets_of(np.bincount(forest.home, minlength=item_count))
-    partners = np.bincount(forest.home[forest.depth == 1], minlength=item_count)
-    wanted = (item_counts > 0) & ((partners > 0) | (probe_length != 1))
+    if not len(baskets.items):
+        return counts
+    firsts = np.zeros(item_count, np.int64) if first_basket is None else first_basket
+    node_offsets = forest.offsets(item_count)
+    partners = np.diff(np.searchsorted(np.flatnonzero(forest.depth == 1), node_offsets))
+    wanted = (item_counts > 0) & (firsts < len(baskets)) & ((partners > 0) | (probe_length != 1))
     holders = baskets.holders(item_counts, wanted)
     words = (partners + LEVELS) * ((item_counts + 63) // 64)
 
@@ -44,6 +52,7 @@ def count(forest: Forest, baskets: Baskets, item_count: int, probe_length: int |
             holders.offsets,
             holders.items,
             homes,
+            firsts,
             node_offsets,
             forest.depth,
             forest.item,
@@ -61,21 +70,27 @@ def count(forest: Forest, baskets: Baskets, item_count: int, probe_length: int |
 
 
 def apply_changes(
-    tracked: Tracked, deleted: Baskets, inserted: Baskets, max_length: int | None
+    tracked: Tracked, deleted: Baskets, inserted: Baskets, max_length: int | None, lines: Int64s | int = 0
 ) -> tuple[Tracked, Counts]:
     """The counts and bounds after the changes, and the counts in the decrement."""
     item_count = len(tracked.item_counts)
     lost = count(tracked.forest, deleted, item_count)
-    gained = count(tracked.forest, inserted, item_count, max_length)
-    baskets = tracked.baskets - len(deleted) + len(inserted)
-    item_counts = tracked.item_counts - lost.items + gained.items
+    added = inserted.item_counts(item_count)
+    item_counts = tracked.item_counts - lost.items + added
+    # An item under its line is in no published itemset. Searching its baskets, which may be huge, can wait.
+    is_rare = (item_counts < lines) & (np.diff(tracked.forest.offsets(item_count)) == 0) & (max_length != 1)
+    gained = count(tracked.forest, inserted, item_count, max_length, is_rare * len(inserted))
+    bounds = np.minimum(tracked.bounds + np.where(is_rare, added, gained.untracked), item_counts)
     forest = replace(tracked.forest, count=tracked.forest.count - lost.nodes + gained.nodes)
-    ceiling = np.minimum(item_counts[forest.home], item_counts[forest.item])
-    if (
-        item_counts.min(initial=0) < 0
-        or item_counts.max(initial=0) > baskets
-        or ((forest.count < 0) | (forest.count > ceiling)).any()
-    ):
+    after = Tracked(tracked.baskets - len(deleted) + len(inserted), item_counts, bounds, forest)
+    if not _is_possible(after):
         raise Inconsistent
-    bounds = np.minimum(tracked.bounds + gained.untracked, item_counts)
-    return Tracked(baskets, item_counts, bounds, forest), lost
+    return after, lost
+
+
+def _is_possible(tracked: Tracked) -> bool:
+    forest, items = tracked.forest, tracked.item_counts
+    if min(items.min(initial=0), forest.count.min(initial=0)) < 0 or items.max(initial=0) > tracked.baskets:
+        return False
+    ceilings = np.append(items, tracked.baskets).astype(np.int32)  # The last is for an item of -1.
+    return not (forest.count > np.minimum(ceilings.take(forest.home), ceilings.take(forest.item))).any()

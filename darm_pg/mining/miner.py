@@ -16,6 +16,7 @@ from darm_pg.native.threads import core_count, in_parallel
 
 _MOST_ROUNDS, _HOLDERS_WORTH_A_ROUND = 4, 3_000_000
 _GENEROSITY = 16
+_RESERVE_STEPS_PER_LINE = 50
 
 
 class Explosion(Exception):
@@ -38,16 +39,24 @@ class Goal:
     reserves: tuple[tuple[int, int], ...] = ()
     slack: int = 0
     spare: int = 0
+    own_floors: Int64s | None = None
+    """Where items differ, as those of different segments do: each item's row of `floors`."""
 
-    @property
-    def lowest_floor(self) -> int:
-        return self.reserves[0][0] if self.reserves else self.floor
+    def floors(self, item_count: int) -> Int64s:
+        """A row for each item: the reserves' floors, and then the required one."""
+        if self.own_floors is not None:
+            return self.own_floors[:item_count]
+        shared = np.array([*(floor for floor, _ in self.reserves), self.floor], np.int64)
+        return np.broadcast_to(shared, (item_count, len(shared)))
+
+    def required(self, item_count: int) -> Int64s:
+        return self.floors(item_count)[:, -1]
 
 
 def mine(baskets: Baskets, item_count: int, goal: Goal) -> Tracked:
     """Mine ranked baskets from scratch."""
     item_counts = baskets.item_counts(item_count)
-    singles = int(np.count_nonzero(item_counts >= goal.floor))
+    singles = int(np.count_nonzero(item_counts >= goal.required(item_count)))
     forest, bounds = mine_homes(baskets, item_counts, np.ones(item_count, bool), goal, already=singles)
     return Tracked(len(baskets), item_counts, bounds, forest)
 
@@ -64,14 +73,27 @@ def mine_homes(
         raise Explosion
     if goal.max_length == 1:
         return Forest.merge([]), np.zeros_like(item_counts)
-    common = item_counts >= goal.lowest_floor
-    mined = np.flatnonzero(homes & common).astype(np.int32)
+    common = item_counts >= goal.floors(len(item_counts))[:, 0]
+    mined = np.flatnonzero(_affordable(baskets, item_counts, homes & common, goal)).astype(np.int32)
     job = _Job(baskets, goal, min(goal.limit - already, 2**56), item_counts.copy(), int(common.sum()))
     held = offsets_of(item_counts[mined])
     # The holders of all homes at once would take as much memory as the baskets.
     rounds = even_ranges(held, min(_MOST_ROUNDS, 1 + held[-1] // _HOLDERS_WORTH_A_ROUND))
     forests = [forest for start, end in rounds for forest in job.mine_round(mined[start:end], item_counts)]
     return Forest.merge(forests), job.bounds
+
+
+def _affordable(baskets: Baskets, item_counts: Int64s, homes: Flags, goal: Goal) -> Flags:
+    """Huge baskets take quadratic time. Homes that are mined just for the reserve share a budget for it."""
+    optional = homes & (item_counts < goal.required(len(homes)))
+    if not optional.any() or baskets.sizes.max() <= _RESERVE_STEPS_PER_LINE:
+        return homes
+    steps = np.zeros(len(homes), np.int64)
+    compiled.baskets.weigh_prefixes(baskets.offsets, baskets.items, steps)
+    cheapest = np.flatnonzero(optional)[np.argsort(steps[optional], kind="stable")]
+    homes = homes.copy()
+    homes[cheapest[np.cumsum(steps[cheapest]) > _RESERVE_STEPS_PER_LINE * len(baskets.items)]] = False
+    return homes
 
 
 class _Job:
@@ -98,7 +120,7 @@ class _Job:
             partners, pairs = np.empty(self._most_partners, np.int32), np.empty(1 << 21, np.int32)
             own.scratch = (*home_scratch(len(self.bounds)), partners, tree_scratch(len(partners)), pairs)
         tally, slot_of, seen, partners, scratch, pairs = own.scratch
-        floors, growth = np.array([*goal.reserves, (goal.floor, 1)], np.int64).T.copy()
+        floors, growth = goal.floors(len(self.bounds)), np.array([*(g for _, g in goal.reserves), 1], np.int64)
         forests = []
         while len(homes):
             sizes, bounds = np.empty_like(homes), np.empty_like(homes)
@@ -109,7 +131,7 @@ class _Job:
                 holders.offsets,
                 holders.items,
                 homes,
-                floors,
+                floors[homes].ravel(),
                 growth,
                 goal.slack * (_GENEROSITY if self._spare > 0 else 1),
                 max_depth(goal.max_length),

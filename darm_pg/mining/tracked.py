@@ -39,10 +39,21 @@ class Forest:
     def __len__(self) -> int:
         return len(self.home)
 
+    def offsets(self, item_count: int) -> Int64s:
+        """Where each home's tree starts, and where the last one ends."""
+        return np.searchsorted(self.home, np.arange(item_count + 1, dtype=np.int32))
+
     def select(self, chosen: Flags | Int64s) -> Forest:
         if chosen.dtype == bool and chosen.all():
             return self
         return Forest(self.home[chosen], self.depth[chosen], self.item[chosen], self.count[chosen])
+
+    def spelled_out(self, nodes: Int64s, home_items: Int32s) -> Baskets:
+        """The items of some ascending nodes, with each home replaced by its entry in `home_items`."""
+        offsets = offsets_of(self.depth.take(nodes) + 1)
+        items, path = np.empty(offsets[-1], np.int32), np.empty(LEVELS, np.int32)
+        compiled.baskets.spell_out_some(nodes, home_items, self.home, self.depth, self.item, path, items)
+        return Baskets(offsets, items)
 
     def itemsets(self, singles: Sequence[int] | Int64s = ()) -> Baskets:
         """Each of `singles` by itself, and then each node's items."""

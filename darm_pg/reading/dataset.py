@@ -51,9 +51,11 @@ class Dataset:
 
     def mine(self, goal: Goal) -> Tracked:
         engine = self._engine
-        room = goal.limit - int(np.count_nonzero(self.item_counts >= goal.floor))
+        floors = goal.floors(len(self.item_counts))
+        room = goal.limit - int(np.count_nonzero(self.item_counts >= floors[:, -1]))
         # The first rank has no partners. Items under every floor need no mining: their count is their bound.
-        common = range(1, int(np.count_nonzero(self.item_counts >= goal.lowest_floor)) if goal.max_length != 1 else 0)
+        last = int(np.flatnonzero(self.item_counts >= floors[:, 0]).max(initial=0))
+        common = range(1, last + 1 if goal.max_length != 1 else 0)
         bounds = self.item_counts * (goal.max_length != 1)
         bounds[:1] = 0
         if room < 0:
@@ -70,7 +72,7 @@ class Dataset:
         for homes, (forest, own_bounds) in zip(groups, engine.results(jobs), strict=True):
             forests.append(forest)
             bounds[homes.start : homes.stop] = own_bounds
-            if (room := room - int(np.count_nonzero(forest.count >= goal.floor))) < 0:
+            if (room := room - int(np.count_nonzero(forest.count >= floors[:, -1][forest.home]))) < 0:
                 raise Explosion
             step(f"Mining {self.baskets:,} baskets: {len(forests)} of {len(groups)} groups of items")
         return Tracked(self.baskets, self.item_counts, bounds, Forest.merge(forests))

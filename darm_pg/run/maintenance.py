@@ -49,7 +49,8 @@ class Maintenance:
         try:
             deleted, inserted = assembled(self._snapshot, catalogue, changed_rows).changes()
             tracked = self._tracked(costs.state).with_items(len(catalogue.names))
-            tracked, self._lost = apply_changes(tracked, deleted, inserted, self._settings.max_length)
+            line = self._settings.lines(tracked.baskets - len(deleted) + len(inserted)).semi_frequent
+            tracked, self._lost = apply_changes(tracked, deleted, inserted, self._settings.max_length, line)
             self.run.deleted, self.run.inserted = len(deleted), len(inserted)
             if not (len(deleted) or len(inserted) or self._request.settings_changed):
                 return costs.state._replace(window=self._window)

@@ -22,10 +22,10 @@ def look_up(codes: Int32s, mapping: Int32s, mapped: Int32s) -> int:
 
 @kernel
 def recode(offsets: Int64s, items: Int32s, mapping: Int32s) -> int:
-    """Replace each item by its entry in `mapping` and sort each basket, in place."""
+    """Replace each item by its entry in `mapping`, unless that is empty, and sort each basket, in place."""
     for basket in range(len(offsets) - 1):
         held = items[offsets[basket] : offsets[basket + 1]]
-        for i in range(len(held)):
+        for i in range(len(held) if len(mapping) else 0):
             held[i] = mapping[held[i]]
         sort(held)
     return 0
@@ -104,6 +104,25 @@ def spell_out(home: Int32s, depth: Int32s, item: Int32s, path: Int32s, items: In
             for level in range(depth[node] + 1):
                 target[level] = path[level]
         written += depth[node] + 1
+    return written
+
+
+@kernel
+def spell_out_some(
+    nodes: Int64s, home_items: Int32s, home: Int32s, depth: Int32s, item: Int32s, path: Int32s, items: Int32s
+) -> int:
+    """Like `spell_out` for some ascending nodes, with each home replaced by its entry in `home_items`."""
+    written, previous = 0, -1
+    for node in nodes:
+        path[0], level, at = home_items[home[node]], depth[node], node
+        while level and at > previous:  # Any earlier ancestors are still on the path.
+            if depth[at] == level:
+                path[level] = item[at]
+                level -= 1
+            at -= 1
+        for level in range(depth[node] + 1):
+            items[written + level] = path[level]
+        written, previous = written + depth[node] + 1, node
     return written
 
 

@@ -31,7 +31,7 @@ def _basket_start(offsets: Int64s, items: Int32s, holders: Int32s, i: int) -> in
 @helper
 def _tally_partners(offsets: Int64s, items: Int32s, holders: Int32s, home: int, tally: Int32s, seen: Int32s) -> int:
     """Count the home's partners and list them in `seen`; return how many there are."""
-    seen_count, list_later = 0, home < 8 * len(holders)
+    seen_count, list_later = 0, len(tally) < 8 * len(holders)
     for i in range(len(holders)):
         for item in items[_basket_start(offsets, items, holders, i) :]:
             if item == home:
@@ -40,7 +40,7 @@ def _tally_partners(offsets: Int64s, items: Int32s, holders: Int32s, home: int, 
                 seen[seen_count] = item
                 seen_count += tally[unsigned(item)] == 0
             tally[unsigned(item)] += 1
-    for item in range(home if list_later else 0):
+    for item in range(len(tally) if list_later else 0):
         seen[seen_count] = item
         seen_count += tally[item] != 0
     return seen_count
@@ -147,7 +147,7 @@ def mine_homes(
     holder_offsets: Int64s,
     all_holders: Int32s,
     homes: Int32s,
-    floors: Int64s,
+    all_floors: Int64s,
     growth: Int64s,
     slack: int,
     max_depth: int,
@@ -166,13 +166,14 @@ def mine_homes(
 ) -> int:
     """Mine homes in turn; return how many were finished before space ran out or `limit` was passed.
 
-    The last of the ascending `floors` is required: outcome[REQUIRED] sums the itemsets that reach it.
+    Each home has as many ascending floors as `growth` has entries. The last is required, and
+    outcome[REQUIRED] sums the itemsets that reach it.
     A home goes down to the lowest floor at which it has at most growth × as many, plus slack.
     """
     written = 0
     outcome[:] = 0
     for index in range(len(homes)):
-        home = homes[index]
+        home, floors = homes[index], all_floors[index * len(growth) :][: len(growth)]
         holders = all_holders[holder_offsets[home] : holder_offsets[home + 1]]
         seen_count = _tally_partners(offsets, items, holders, home, tally, seen)
         slots = mass = pair_bound = 0
@@ -211,8 +212,10 @@ def mine_homes(
                 if size < 0:
                     outcome[REQUIRED] = limit + 1
                     break
-                required, size = size, size if len(floors) == 1 else -1
+                required, size = size, size if floors[0] == floors[-1] else -1
             attempt += 1
+            while attempt + 1 < len(floors) and floors[attempt] == floors[attempt + 1]:
+                attempt += 1
 
         for item in seen[:seen_count]:
             tally[item], slot_of[item] = 0, -1
@@ -255,8 +258,8 @@ def _count_tree(
             depth -= 1
         if node == len(depth_of):
             break
-        depth, slot = next_depth, slot_of[item_of[node]]
-        count = tally[item_of[node]]
+        depth, item = next_depth, item_of[node]
+        slot, count = (cast_int(slot_of[item]), cast_int(tally[item])) if item >= 0 else (-1, 0)
         if depth == 1:
             first = slot
         elif count and open_count[depth - 1]:
@@ -301,6 +304,7 @@ def count_homes(
     holder_offsets: Int64s,
     all_holders: Int32s,
     homes: Int32s,
+    first_basket: Int64s,
     node_offsets: Int64s,
     depth_of: Int32s,
     item_of: Int32s,
@@ -315,15 +319,17 @@ def count_homes(
 ) -> int:
     """Count the homes' trees in the baskets, and for each home its most common untracked itemset.
 
-    Itemsets deeper than `probe_depth` do not count as untracked.
+    Itemsets deeper than `probe_depth` do not count as untracked. A node's item is -1 if no basket has it.
     """
     for home in homes:
         holders = all_holders[holder_offsets[home] : holder_offsets[home + 1]]
+        while len(holders) and holders[0] < first_basket[home]:
+            holders = holders[1:]
         start, end = node_offsets[home], node_offsets[home + 1]
         seen_count = _tally_partners(offsets, items, holders, home, tally, seen) if probe_depth else 0
         slots = largest = words = 0
         for node in range(start, end):
-            if depth_of[node] == 1 and (tally[item_of[node]] or not probe_depth):
+            if depth_of[node] == 1 and item_of[node] >= 0 and (tally[item_of[node]] or not probe_depth):
                 slot_of[item_of[node]] = slots
                 if not probe_depth:
                     seen[slots] = item_of[node]
