@@ -52,13 +52,14 @@ def thinned(
     most_lines: int,
 ) -> Baskets:
     """The baskets, with no sensitive itemset in more than `ceiling`. The `innocent` ones are to stay at `line`."""
-    excess = counts_in(baskets, item_count, sensitive) - ceiling
-    sensitive, excess = sensitive.take(excess > 0), excess[excess > 0]
+    held = counts_in(baskets, item_count, sensitive)
+    sensitive, held = sensitive.take(held > ceiling), held[held > ceiling]
     if not len(sensitive):
         return baskets
-    if (needed := int((excess + ceiling) @ sensitive.sizes)) > most_lines:
+    if (needed := int(held @ sensitive.sizes)) > most_lines:
         raise TooManyLines(needed)
-    exposed = _copies(baskets, item_count, sensitive, excess + ceiling)
+    excess = held - _targets(len(held), ceiling)
+    exposed = _copies(baskets, item_count, sensitive, held)
     is_exposed = np.zeros(len(baskets.items), bool)
     is_exposed[exposed.items] = True
     is_involved = sums(is_exposed, baskets) > 0
@@ -77,11 +78,16 @@ def thinned(
 
     search = _Search(
         Baskets.drain([exposed, _copies(involved, item_count, innocent.take(watched), counts[watched])]),
-        *(np.append(excess + ceiling, counts[watched]), excess, slack[watched], is_exposed[lines]),
+        *(np.append(held, counts[watched]), excess, slack[watched], is_exposed[lines]),
     )
     kept = np.ones(len(baskets.items), bool)
     kept[lines[search.best(line).lines]] = False
     return Baskets(offsets_of(kept)[baskets.offsets], baskets.items[kept])
+
+
+def _targets(count: int, ceiling: int) -> Int64s:
+    """Secrets that all fell to one count would stand out by it. There is no seed, which would give the draw away."""
+    return np.random.default_rng().integers(ceiling // 2, ceiling, count, endpoint=True)
 
 
 def _sample(itemsets: Int64s, lines: Int64s, most_lines: int) -> Int64s:

@@ -90,7 +90,7 @@ def test_items_are_equal_when_their_type_says_so(darm, conn, column, stored, typ
     darm.run()
     assert len(matches(conn)) == 2
     assert published(darm, conn) == [["2"]]
-    assert darm.sanitize("m", "s", into="copy").removed_items == 2
+    assert darm.sanitize("m", "s", into="copy", margin=1).removed_items == 3
     assert darm.unhide("m", "s", item=stored) == 1
 
 
@@ -182,7 +182,7 @@ def test_the_commands(dsn, paper):
     assert "Removed 1 itemset from the current release" in run("hide m s --item C").stderr
     assert json.loads(run("publish m s --format json").stdout)["release"] == 2
     assert "0 hiding failures" in run("sanitize m s --into one").stdout
-    assert json.loads(run("sanitize m s --into two --format json").stdout)["removed_items"] == 2
+    assert json.loads(run("sanitize m s --into two --margin 1 --format json").stdout)["removed_items"] == 4
     assert run("sanitize m s --into three --list ghost-rules --format csv").stdout.startswith("antecedent,consequent")
     assert "already exists. Give another --into" in run("sanitize m s --into one", 1).stderr
     assert "Dropped the release" in run("unpublish m s").stderr

@@ -61,13 +61,15 @@ def test_it_spares_innocent_itemsets(darm, conn):
     # ac and bd have nothing to spare, so only b can go from abc, and only a from abd.
     baskets = ["abc"] * 6 + ["abd"] * 6 + ["ac"] * 4 + ["bd"] * 4 + ["a", "b"] * 9
     report = sanitized(darm, conn, baskets, ["a", "b"], margin="50%", min_count=10)
-    assert (report.ceiling, report.removed_items, report.changed_baskets, report.lost_itemsets) == (4, 8, 8, 0)
+    left = count_itemsets(table_baskets(conn, "copy"))["a", "b"]
+    assert (report.ceiling, report.lost_itemsets) == (4, 0)
+    assert report.removed_items == report.changed_baskets == 12 - left >= 8
 
 
 def test_a_search_that_can_watch_only_a_sample_still_hides(darm, conn, monkeypatch):
     monkeypatch.setattr(removals, "INNOCENT_LINES", 300)
     report = sanitized(darm, conn, ["abcdef"] * 12, ["a", "b"], min_count=10)
-    assert count_itemsets(table_baskets(conn, "copy"))["a", "b"] == report.ceiling == 8
+    assert count_itemsets(table_baskets(conn, "copy"))["a", "b"] <= report.ceiling == 8
 
 
 def test_one_removal_serves_several_secrets(darm, conn):
@@ -75,12 +77,29 @@ def test_one_removal_serves_several_secrets(darm, conn):
     darm.create("m", **LINES, min_count=10)
     darm.hide("m", "s", item=["a", "b"])
     darm.hide("m", "s", item=["a", "c"])
-    assert darm.sanitize("m", "s", into="copy").removed_items == 4
+    assert darm.sanitize("m", "s", into="copy", margin=1).removed_items == 12
 
 
 def test_the_margin_applies_to_what_is_nearly_frequent(darm, conn):
     report = sanitized(darm, conn, ["ab"] * 9 + ["c"] * 20, ["a", "b"], margin="30%", min_count=10)
-    assert (report.sensitive_itemsets, report.removed_items) == (0, 3)
+    assert (report.sensitive_itemsets, report.ceiling) == (0, 6)
+    assert 9 - report.removed_items == count_itemsets(table_baskets(conn, "copy"))["a", "b"] <= 6
+
+
+def test_the_secrets_do_not_land_on_one_count(darm, conn):
+    pairs = [(f"a{n}", f"b{n}") for n in range(20)]
+    fill(conn, pairs * 120)
+    darm.create("m", **LINES, min_count=100)
+    for pair in pairs:
+        darm.hide("m", "s", item=pair)
+    draws = []
+    for table in ("one", "two"):
+        assert darm.sanitize("m", "s", into=table).ceiling == 89
+        counts = count_itemsets(table_baskets(conn, table))
+        draws.append([counts[pair] for pair in pairs])
+        assert 44 <= min(draws[-1]) < max(draws[-1]) - 15 <= 89 - 15
+        assert max(Counter(draws[-1]).values()) < 8
+    assert draws[0] != draws[1]
 
 
 def test_an_emptied_basket_still_counts(darm, conn):
@@ -122,8 +141,8 @@ def test_the_copy_has_what_the_model_counts_now_in_the_item_s_type(darm, conn):
     darm.create("m", **source, min_count=2, now="2026-01-31")
     darm.hide("m", "s", item=2)
     conn.execute(insert, ["{5}", "2026-01-31", True])
-    darm.sanitize("m", "s", into="copy", now="2026-01-31")
-    assert Counter(item for (item,) in conn.execute("SELECT item FROM copy")) == {1: 3, 2: 1, 5: 3}
+    darm.sanitize("m", "s", into="copy", now="2026-01-31", margin=1)
+    assert Counter(item for (item,) in conn.execute("SELECT item FROM copy")) == {1: 3, 5: 3}
 
 
 @pytest.mark.filterwarnings("ignore::darm_pg.hiding.secrets.HidingWarning")
@@ -168,4 +187,4 @@ def test_past_the_memory_budget_it_names_one_that_fits(dsn, darm, conn, monkeypa
     with darm_pg.connect(dsn, memory="256MB") as small, pytest.raises(DarmError, match=message) as refusal:
         small.sanitize("m", "s", into="copy")
     with darm_pg.connect(dsn, memory=re.search(r"--memory (\w+)", str(refusal.value))[1]) as enough:
-        assert enough.sanitize("m", "s", into="copy").removed_items == 99
+        assert enough.sanitize("m", "s", into="copy", margin=1).removed_items == 100
