@@ -106,6 +106,13 @@ class Lattice:
         """For each entry of `itemsets.items`, the node that is its itemset without it."""
         return np.append(np.zeros(len(self.names), np.int32), self._narrow_rules.antecedent)
 
+    @cached_property
+    def tree(self) -> tuple[Int64s, Int32s]:
+        """Where each node's children start, and each node's last item. A child adds one item at the end."""
+        last_slots = self.itemsets.offsets[2:] - 1
+        child_counts = np.bincount(self.below[last_slots], minlength=len(self))
+        return 1 + offsets_of(child_counts), np.append(np.int32(-1), self.itemsets.items[last_slots])
+
     def roots(self, seeds: Flags) -> Int32s:
         """For each node, a smallest seed that it contains, or -1."""
         roots = np.empty(len(self), np.int32)

@@ -75,6 +75,7 @@ def publish(
     roles = [check_text(role) for role in ([grant] if isinstance(grant, str) else grant)]
     kernel_cache.compile_worker_kernels()
     compiled.load("hiding")
+    compiled.load("hiding_programs")
     counted, lattice, names = _last_run(database, model)
 
     def refuse(error: DarmError) -> None:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from psycopg import errors, sql
 
 from darm_pg.db.connection import Connection, joined, scalar, trusted
+from darm_pg.db.publications import refuse_published
 from darm_pg.errors import DarmError, UsageError
 from darm_pg.models.model import Model
 
@@ -109,6 +110,7 @@ def vacant_place(conn: Connection, model_id: int, audience: str, schema: str) ->
 def create_tables(conn: Connection, place: Place) -> None:
     if place.made_schema:
         conn.execute(sql.SQL("CREATE SCHEMA {}").format(sql.Identifier(place.schema)))
+    refuse_published(conn, place.schema)
     for name, columns in _COLUMNS.items():
         statements = sql.SQL(_TABLE).format(
             place.table(name),

@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 
 from darm_pg.errors import DarmError
+from darm_pg.hiding.auditing import audit
 from darm_pg.hiding.extension import extended
 from darm_pg.hiding.lattice import Lattice
 from darm_pg.hiding.secrets import Secrets
@@ -93,28 +94,64 @@ def withhold(
         sensitive = Baskets.concatenate([lattice.itemsets.take(seeds), policies.coded(lattice.names)])
         lattice = extended(lattice, sensitive, max_length)
         seeds = np.append(seeds, replace(policies, confidence=None).seeds(lattice)[frequent:])
-    size, slots = len(lattice), len(lattice.below)
-    unseen = np.pad(~seen, (0, size - frequent), constant_values=True)
-    secrets = lattice.roots(seeds)
-    roots = lattice.roots(seeds | (unseen if only_seen else np.arange(size) >= frequent))
-    above = Baskets(lattice.itemsets.offsets, lattice.below)
-    above = above.holders(above.item_counts(size))
-    lower, proofs, visited, sums = (np.zeros(size + 1, np.int64) for _ in range(4))
-    stack, suspects, betrayed = (np.zeros(size + 1, np.int32) for _ in range(3))
-    itemsets, longest = lattice.itemsets, len(lattice.spelled(size - 1))
-    offsets, below = np.append(itemsets.offsets, slots), np.pad(lattice.below, (0, longest + 1))
-    node_of_slot = np.repeat(np.arange(size, dtype=np.int32), itemsets.sizes)
-    nodes = (itemsets.items, offsets, below, node_of_slot, above.offsets, above.items, lattice.counts, roots)
-    bounds = (roots >= 0, lower, proofs, np.empty(slots, np.int32), np.empty(slots, np.int32))
-    scratch = (stack, suspects, visited, sums, np.ones(1, np.int64))
-    targets, named = (np.flatnonzero(chosen).astype(np.int32) for chosen in (secrets >= 0, seeds))
-    stuck = compiled.hiding.close_leaks(
-        *nodes, *bounds, *scratch, targets, named, unseen, lattice.line, STEP_LIMIT, betrayed
-    )
-    if stuck >= 0:
-        raise DarmError(
-            f"Closing the inferences on {list(lattice.spelled(secrets[stuck]))} among {size - 1:,} itemsets takes "
-            f"more than {STEP_LIMIT:,} steps, which is the limit. Hide a few of its items instead, which hides all "
-            "that contains them, or publish from a model with a lower --max-length or a higher --min-support."
+    unseen = np.pad(~seen, (0, len(lattice) - frequent), constant_values=True)
+    closing = _Closing(lattice, seeds, unseen, unseen if only_seen else np.arange(len(lattice)) >= frequent)
+    lower = closing.close_rules()
+    released = np.count_nonzero(closing.roots < 0)
+    minimal = np.flatnonzero(closing.secrets == np.arange(len(lattice)))
+    proved = audit(lattice, minimal, lower, closing)
+    if np.count_nonzero(closing.roots < 0) < released:
+        lower = closing.close_rules()
+    lower[minimal] = np.maximum(lower[minimal], proved)
+    return Withholding(lattice, frequent, seeds, closing.secrets, closing.roots, closing.betrayed, lower)
+
+
+class _Closing:
+    """The arrays of kernels/hiding.py, in which more and more is withheld."""
+
+    def __init__(self, lattice: Lattice, seeds: Flags, unseen: Flags, absent: Flags) -> None:
+        self._lattice, self._seeds, self._unseen = lattice, seeds, unseen
+        self.secrets, self.roots = lattice.roots(seeds), lattice.roots(seeds | absent)
+        size, itemsets = len(lattice), lattice.itemsets
+        above = Baskets(itemsets.offsets, lattice.below)
+        above = above.holders(above.item_counts(size))
+        offsets = np.append(itemsets.offsets, len(lattice.below))
+        below = np.pad(lattice.below, (0, itemsets.sizes[-1] + 1))
+        node_of_slot = np.repeat(np.arange(size, dtype=np.int32), itemsets.sizes)
+        stack, suspects, self.betrayed = np.zeros((3, size + 1), np.int32)
+        visited, sums = np.zeros((2, size + 1), np.int64)
+        self._steps, self._stale = np.ones(1, np.int64), np.empty(size, bool)
+        self._arrays = (
+            *(offsets, below, node_of_slot, above.offsets, above.items, lattice.counts, self.roots),
+            *(stack, suspects, visited, sums, self._steps, self._stale),
         )
-    return Withholding(lattice, frequent, seeds, secrets, roots, betrayed, lower)
+
+    @property
+    def released(self) -> Flags:
+        return self.roots < 0
+
+    def close_rules(self) -> Int64s:
+        """Withhold until inclusion–exclusion proves no secret frequent; return what it still proves of each."""
+        lattice = self._lattice
+        self._stale[:] = self.roots >= 0
+        lower, proofs = np.zeros((2, len(lattice) + 1), np.int64)
+        gaps, gap_slots = np.empty((2, len(lattice.below)), np.int32)
+        targets, named = (np.flatnonzero(chosen).astype(np.int32) for chosen in (self.secrets >= 0, self._seeds))
+        stuck = compiled.hiding.close_leaks(
+            *(*self._arrays, lower, proofs, gaps, gap_slots, lattice.itemsets.items, targets, named, self._unseen),
+            *(lattice.line, self._steps[0] + STEP_LIMIT, self.betrayed),
+        )
+        if stuck >= 0:
+            raise DarmError(
+                f"Closing the inferences on {list(lattice.spelled(self.secrets[stuck]))} among {len(lattice) - 1:,} "
+                f"itemsets takes more than {STEP_LIMIT:,} steps, which is the limit. Hide a few of its items instead, "
+                "which hides all that contains them, or publish from a model with a lower --max-length or a higher "
+                "--min-support."
+            )
+        return lower
+
+    def withhold_one(self, suspects: Int32s, secret: int) -> None:
+        """Withhold the cheapest of the nodes that a proof rests on; an unseen one, if there is any."""
+        if self._unseen[suspects].any():
+            suspects = suspects[self._unseen[suspects]]
+        self.betrayed[compiled.hiding.withhold_cheapest(*self._arrays, suspects)] = secret

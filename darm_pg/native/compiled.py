@@ -24,6 +24,7 @@ from darm_pg.native.processors import UNREACHABLE_SYMBOLS, best_level
 if TYPE_CHECKING:
     from darm_pg.native.kernels import baskets as baskets
     from darm_pg.native.kernels import hiding as hiding
+    from darm_pg.native.kernels import hiding_programs as hiding_programs
     from darm_pg.native.kernels import hiding_removals as hiding_removals
     from darm_pg.native.kernels import homes as homes
     from darm_pg.native.kernels import lengths as lengths

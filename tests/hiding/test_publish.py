@@ -320,7 +320,7 @@ def test_a_policy_added_during_a_publish_applies_to_it(dsn, darm, conn, shop, mo
 def test_a_release_is_followed_when_renamed_moved_or_dropped(darm, conn, shop):
     darm.publish("m", "s", schema="shared")
     conn.execute('ALTER SCHEMA shared RENAME TO "50% Off"')
-    assert darm.hide("m", "s", item=["c", "d"]).removed_from_release == 1
+    assert darm.hide("m", "s", item=["c", "d"]).removed_from_release == 2
     assert darm.publish("m", "s").schema == "50% Off"
     darm.publish("m", "s", schema="elsewhere")
     assert conn.execute("SELECT count(*) FROM pg_namespace WHERE nspname = '50% Off'").fetchone() == (0,)
@@ -334,6 +334,9 @@ def test_a_release_is_followed_when_renamed_moved_or_dropped(darm, conn, shop):
 
 def test_releases_work_under_logical_replication(darm, conn, shop):
     conn.execute("CREATE PUBLICATION everything FOR ALL TABLES")
+    with pytest.raises(DarmError, match="--allow-published"):
+        darm.publish("m", "s", schema="shared")
+    darm.install(allow_published=True)
     darm.publish("m", "s", schema="shared")
     assert darm.publish("m", "s").release == 2
 

@@ -1,6 +1,9 @@
-"""What an audience can read, and what it can prove from that. Straight from Calders and Goethals' rules."""
+"""What an audience can read, and what it can prove from that. By Calders and Goethals' rules, and by brute force."""
 
+import math
 from itertools import chain, combinations
+
+from scipy.optimize import linprog
 
 
 def subsets(items):
@@ -33,3 +36,15 @@ def provable(counts, itemset):
     """The best bound on the itemset, or on it plus any one released item."""
     others = [()] + [single for single in counts if len(single) == 1]
     return max(lower_bound(counts, tuple(sorted({*itemset, *other}))) for other in others)
+
+
+def least_possible(counts, itemset, items):
+    """The itemset's lowest count in any baskets over `items` that agree with the known counts, fractions allowed."""
+    kinds = [set(kind) for kind in subsets(sorted(items))]
+    known = [set(one) for one in counts if set(one) <= set(items)]
+    result = linprog(
+        [set(itemset) <= kind for kind in kinds],
+        A_eq=[[one <= kind for kind in kinds] for one in known],
+        b_eq=[counts[tuple(sorted(one))] for one in known],
+    )
+    return math.ceil(result.fun - 1e-6)

@@ -198,17 +198,17 @@ def _cheapest(nodes: _Nodes, scratch: _Scratch, suspects: Int32s) -> int:
 
 
 @helper
-def _withhold(nodes: _Nodes, bounds: _Bounds, scratch: _Scratch, root: int) -> None:
+def _withhold(nodes: _Nodes, stale: Flags, scratch: _Scratch, root: int) -> None:
     stamp = scratch.steps[0]
     height = _visit(scratch, stamp, root, 0)
     while height:
         height -= 1
         node = scratch.stack[height]
-        bounds.stale[node] = True
+        stale[node] = True
         if nodes.roots[node] < 0:
             nodes.roots[node] = root
         for superset in nodes.above[nodes.above_offsets[node] : nodes.above_offsets[node + 1]]:
-            if not bounds.stale[superset]:
+            if not stale[superset]:
                 height = _visit(scratch, stamp, superset, height)
 
 
@@ -253,8 +253,7 @@ def _with_item(nodes: _Nodes, items: Int32s, node: int, item: int, default: int)
 
 
 @kernel
-def close_leaks(
-    items: Int32s,
+def withhold_cheapest(
     offsets: Int64s,
     below: Int32s,
     node_of_slot: Int32s,
@@ -262,16 +261,42 @@ def close_leaks(
     above: Int32s,
     counts: Int64s,
     roots: Int32s,
-    stale: Flags,
-    lower: Int64s,
-    proofs: Int64s,
-    gaps: Int32s,
-    gap_slots: Int32s,
     stack: Int32s,
     suspects: Int32s,
     visited: Int64s,
     sums: Int64s,
     steps: Int64s,
+    stale: Flags,
+    choices: Int32s,
+) -> int:
+    """Withhold the choice that takes the fewest released nodes with it, and return it."""
+    nodes = _Nodes(offsets, below, node_of_slot, above_offsets, above, counts, roots)
+    scratch = _Scratch(stack, suspects, visited, sums, steps)
+    root = _cheapest(nodes, scratch, choices)
+    _withhold(nodes, stale, scratch, root)
+    return root
+
+
+@kernel
+def close_leaks(
+    offsets: Int64s,
+    below: Int32s,
+    node_of_slot: Int32s,
+    above_offsets: Int64s,
+    above: Int32s,
+    counts: Int64s,
+    roots: Int32s,
+    stack: Int32s,
+    suspects: Int32s,
+    visited: Int64s,
+    sums: Int64s,
+    steps: Int64s,
+    stale: Flags,
+    lower: Int64s,
+    proofs: Int64s,
+    gaps: Int32s,
+    gap_slots: Int32s,
+    items: Int32s,
     targets: Int32s,
     seeds: Int32s,
     unseen: Flags,
@@ -292,7 +317,7 @@ def close_leaks(
         while steps[0] <= step_limit and _bound(nodes, bounds, scratch, target) >= line:
             root = _cheapest(nodes, scratch, suspects[: _list_suspects(nodes, bounds, scratch, target, unseen)])
             betrayed[root] = target
-            _withhold(nodes, bounds, scratch, root)
+            _withhold(nodes, stale, scratch, root)
         if steps[0] > step_limit:
             return cast_int(target)
     for target in targets:
