@@ -15,6 +15,7 @@ SECTIONS = (
     "miner",
     "layouts",
     "features",
+    "loading",
     "overhead",
     "queries",
     "hiding",

@@ -14,8 +14,10 @@ from darm_pg.output import print_rows, tell
 
 # Each option arrives under the name of the `loading.load` parameter that takes it.
 file_options = combined(
-    click.option("--basket", metavar="COL", multiple=True, help="Line items: the basket's column; may repeat."),
-    click.option("--item", metavar="COL", help="Line items: the item's column."),
+    click.option("--basket", metavar="COL", multiple=True, help="The basket's column; may repeat."),
+    click.option("--item", metavar="COL", multiple=True, help="A column with one item in each cell; may repeat."),
+    click.option("--items", metavar="COL", help="A column with a list of items in each cell."),
+    click.option("--matrix", is_flag=True, help="Each column is an item, true or above 0 where it was bought."),
     click.option(
         "--column",
         "columns",
@@ -24,8 +26,16 @@ file_options = combined(
         help="A further column to keep; may repeat. TYPE is text, number, date, timestamp "
         "or a date format such as %d/%m/%Y. Default: what the values show.",
     ),
+    click.option(
+        "--skip-column", "skip_columns", metavar="N|NAME", multiple=True, help="A column that is no item; may repeat."
+    ),
+    click.option(
+        "--fill-down", metavar="COL", multiple=True, help="A column that is filled on baskets' first rows; may repeat."
+    ),
     click.option("--delimiter", metavar="CHAR", help="A character, tab or space. Default: detected."),
-    click.option("--encoding", metavar="NAME", help="For files that are not Unicode, such as cp1252."),
+    click.option("--list-delimiter", metavar="CHAR", help="What separates the lists of --items. Default: detected."),
+    click.option("--encoding", metavar="NAME", help="For files that are not UTF-8, such as cp1252."),
+    click.option("--sheet", metavar="NAME", help="The sheet to load, if a workbook has several."),
     click.option("--skip-lines", metavar="N", type=int, default=0, help="Ignore each file's first N lines."),
     click.option("--header/--no-header", default=True, help="Without a header, columns are numbers from 1."),
     click.option("--decimal-mark", type=click.Choice(["point", "comma"]), help="How numbers are written."),
@@ -43,9 +53,9 @@ file_options = combined(
 @format_option(default=None)
 @with_database
 def load(database: Database, files: tuple[str, ...], output_format: str | None, **arguments: Any) -> None:
-    """Load CSV or FIMI files, plain or gzipped, into a table.
+    """Load CSV, FIMI, Parquet or Excel files into a table.
 
-    Each line is a basket, unless --basket and --item name the columns of line items.
+    Each line is a basket, unless --item, --items or --matrix says where the items are.
     Nothing changes unless every file loads.
     """
     with progress.shown():

@@ -1,4 +1,4 @@
-"""Loads basket-per-line and line-item files into a table."""
+"""Loads files and data frames of baskets, in any common layout, into a table."""
 
 from darm_pg.loading.operation import LoadResult, load
 

@@ -5,12 +5,14 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Callable, Collection
-from functools import lru_cache
+from typing import TypeVar
 
 NULL = r"\N"
-CACHED_CELLS = 50_000
-COMPARED_ITEMS = 200_000
+_REMEMBERED_BYTES = 8_000_000
+_COMPARED_BYTES = 25_000_000
+_ENTRY_BYTES = 100
 
+T = TypeVar("T")
 Converter = Callable[[str], str]
 
 _COPY_ESCAPES = str.maketrans({"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r"})
@@ -25,6 +27,22 @@ class BadCell(Exception):
     def __init__(self, cell: str, problem: str) -> None:
         super().__init__(problem)
         self.cell = cell
+
+
+class Memo(dict[str, T]):
+    """A function's results for recent cells. Unlike `lru_cache` it is bounded in bytes, and as quick as a dict."""
+
+    def __init__(self, function: Callable[[str], T]) -> None:
+        self._function = function
+        self._bytes = 0
+
+    def __missing__(self, cell: str) -> T:
+        if self._bytes > _REMEMBERED_BYTES:
+            self.clear()
+            self._bytes = 0
+        self._bytes += _ENTRY_BYTES + len(cell)
+        result = self[cell] = self._function(cell)
+        return result
 
 
 def tidy(cell: str) -> str:
@@ -59,7 +77,6 @@ def check_text(cell: str) -> None:
 def converter(spell: Converter, nulls: Collection[str]) -> Converter:
     """`spell` gets each tidied, non-empty cell, and raises ValueError with the problem and the fix."""
 
-    @lru_cache(CACHED_CELLS)
     def convert(cell: str) -> str:
         if not cell.isprintable():
             check_text(cell)
@@ -71,7 +88,7 @@ def converter(spell: Converter, nulls: Collection[str]) -> Converter:
         except ValueError as error:
             raise BadCell(cell, str(error)) from None
 
-    return convert
+    return Memo(convert).__getitem__
 
 
 def convert_all(convert: Converter, cells: list[str]) -> list[str]:
@@ -89,12 +106,14 @@ class Spellings:
     def __init__(self) -> None:
         self._first: dict[str, str] = {}
         self._lookalikes: dict[str, str] = {}
+        self._bytes = 0
 
     def spell(self, item: str) -> str:
-        if len(self._first) < COMPARED_ITEMS:
+        if self._bytes < _COMPARED_BYTES:
             folded = (
                 unicodedata.normalize("NFKC", item).casefold().translate(_PLAIN_MARKS).removesuffix(".0").rstrip(".")
             )
+            self._bytes += (folded not in self._first) * (_ENTRY_BYTES + len(item))
             first = self._first.setdefault(folded, item)
             if first != item:
                 self._lookalikes[first] = item

@@ -57,31 +57,38 @@ class ColumnType:
     spell: Converter
 
 
-def name_speller(option: str, spell: Converter, *, is_key: bool) -> Converter:
+def name_speller(column: str, option: str, spell: Converter, *, is_padded: bool = False) -> Converter:
     """Keys and items stay text, but some text would merge or split baskets or products unnoticed."""
-    if option.endswith(":text"):
+    if column.endswith(":text"):
         return spell
-    is_doubtful = (_DOUBTFUL_KEY if is_key else _ROUNDED_CODE).fullmatch
+    is_doubtful = (_DOUBTFUL_KEY if is_padded or option == "--basket" else _ROUNDED_CODE).fullmatch
+    as_written = f"take it as written with {option} '{column}:text'."
 
     def checked(value: str) -> str:
         if is_doubtful(value):
             raise ValueError(
-                f"{value!r} in {option} looks like a missing value or a code that was rewritten, as "
-                "spreadsheets round long ones. Export the column as text, give --null VALUE, or take it as "
-                f"written with --{'basket' if is_key else 'item'} '{option}:text'."
+                f"{value!r} in {column} looks like a missing value or a code that was rewritten, as "
+                f"spreadsheets round long ones. Export the column as text, give --null VALUE, or {as_written}"
+            )
+        if option != "--basket" and value.startswith(("['", '["')):
+            raise ValueError(
+                f"{value[:80]!r} in {column} looks like a list. If every cell holds one, give --items COL. "
+                f"Otherwise correct it, or {as_written}"
             )
         return spell(value)
 
     return checked
 
 
-def settle_type(column: Column, values: Sequence[str], decimal_mark: str | None) -> ColumnType:
+def settle_type(
+    column: Column, values: Sequence[str], decimal_mark: str | None, *, is_stored_number: bool
+) -> ColumnType:
     """The type for a column that starts with these distinct values; ValueError if they read in two ways."""
     kind = column.declared or _apparent_kind(values)
     if kind == "text":
         return ColumnType("text", escaped)
     if kind == "number":
-        return _number_type(column, values, decimal_mark)
+        return _number_type(column, [] if is_stored_number else values, decimal_mark)
     date_format = kind if "%" in kind else _only_date_format(column, values)
     if date_format:
         zoned, timed = "%z" in date_format, bool(re.search("%[HIXc]", date_format))
@@ -90,6 +97,11 @@ def settle_type(column: Column, values: Sequence[str], decimal_mark: str | None)
         timed = any(len(value) > len("2024-12-31") for value in values)
     sql = "timestamptz" if zoned else "timestamp" if timed or kind == "timestamp" else "date"
     return ColumnType(sql, partial(_spell_moment, column, date_format, sql))
+
+
+def stored_number_type(column: Column) -> ColumnType:
+    """For a file that stores numbers as numbers: they come with a decimal point, whatever the user's mark."""
+    return _number_type(column, ["0.0"], None)
 
 
 def _apparent_kind(values: Sequence[str]) -> str:

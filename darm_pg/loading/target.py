@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from psycopg import errors, sql
 
-from darm_pg.db.connection import Connection, joined, scalar, trusted
+from darm_pg.db.connection import Connection, Quoted, joined, scalar
 from darm_pg.errors import DarmError, UsageError
 
 _MAX_NAME_BYTES = 63
@@ -22,7 +22,7 @@ def _is_reserved(schema: str) -> bool:
 @dataclass(frozen=True)
 class Target:
     conn: Connection
-    name: str
+    name: Quoted
     """Schema-qualified, and quoted by PostgreSQL."""
     is_new: bool
 
@@ -54,9 +54,9 @@ class Target:
             other_fix = "--append to add to it, or " if option == "--table" else ""
             raise DarmError(f"{existing} already exists. Give {other_fix}another {option}.")
         if existing:
-            return cls(conn, existing, is_new=False)
+            return cls(conn, Quoted(existing), is_new=False)
         name = scalar(conn, "SELECT pg_catalog.format('%%I.%%I', %s::text, %s::text)", [schemas[0], parts[-1]])
-        return cls(conn, name, is_new=True)
+        return cls(conn, Quoted(name), is_new=True)
 
     def column_types(self) -> dict[str, str]:
         query = (
@@ -87,22 +87,21 @@ class Target:
         """The highest basket number. Other loads wait until this one ends; the application does not."""
         if self.column_types()["basket"] not in ("integer", "bigint"):
             raise DarmError(
-                f"{self.name} does not number its baskets, so lines cannot be added as new baskets. "
-                "Name the files' columns with --basket and --item, or load into another table."
+                f"{self.name} does not number its baskets, so rows cannot be added as new baskets. "
+                "Name the files' key with --basket, or load into another table."
             )
         lock = "SELECT pg_catalog.pg_advisory_xact_lock(pg_catalog.hashtextextended('darm load ' || %s, 0))"
         self.conn.execute(lock, [self.name])
-        return scalar(self.conn, sql.SQL("SELECT max(basket) FROM {}").format(trusted(self.name))) or 0
+        return scalar(self.conn, sql.SQL("SELECT max(basket) FROM {}").format(self.name)) or 0
 
     def fill(self, types: Mapping[str, str], chunks: Iterable[str]) -> int:
         """Copy the chunks in, and return the number of rows. A new table is indexed afterwards."""
-        table = trusted(self.name)
         if self.is_new:
-            columns = [sql.SQL("{} {}").format(sql.Identifier(n), trusted(t)) for n, t in types.items()]
-            self.conn.execute(sql.SQL("CREATE TABLE {} ({})").format(table, joined(columns)))
+            columns = [sql.SQL("{} {}").format(sql.Identifier(n), sql.SQL(t)) for n, t in types.items()]
+            self.conn.execute(sql.SQL("CREATE TABLE {} ({})").format(self.name, joined(columns)))
         # FREEZE spares the first reader from rewriting every page.
         statement = sql.SQL("COPY {} ({}) FROM STDIN (FREEZE {})").format(
-            table, joined([sql.Identifier(name) for name in types]), self.is_new
+            self.name, joined([sql.Identifier(name) for name in types]), self.is_new
         )
         with self.conn.cursor() as cursor:
             with cursor.copy(statement) as copy:
@@ -110,9 +109,21 @@ class Target:
                     copy.write(chunk)
             return cursor.rowcount
 
+    def require_filled(self, columns: Iterable[str]) -> None:
+        """Filling down reaches only the rows that follow a value directly, so the others are looked for."""
+        query = sql.SQL(
+            "SELECT basket FROM {} WHERE xmin = pg_catalog.pg_current_xact_id()::xid AND basket IS NOT NULL"
+            " GROUP BY basket HAVING count({}) NOT IN (0, count(*)) LIMIT 1"
+        )
+        for column in columns:
+            if (basket := scalar(self.conn, query.format(self.name, sql.Identifier(column)))) is not None:
+                raise DarmError(
+                    f"--fill-down leaves {column} blank on some rows of basket {basket!r}. Sort the file so that "
+                    "each basket's rows are together, with the filled row first."
+                )
+
     def index(self, types: Mapping[str, str]) -> None:
         """Runs find changed baskets by key, and a window's edges by time."""
-        table = trusted(self.name)
         for name in ["basket", *(name for name, spelled in types.items() if spelled in _TIME_TYPES)]:
-            self.conn.execute(sql.SQL("CREATE INDEX ON {} ({})").format(table, sql.Identifier(name)))
-        self.conn.execute(sql.SQL("ANALYZE {}").format(table))
+            self.conn.execute(sql.SQL("CREATE INDEX ON {} ({})").format(self.name, sql.Identifier(name)))
+        self.conn.execute(sql.SQL("ANALYZE {}").format(self.name))

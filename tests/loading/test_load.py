@@ -17,26 +17,12 @@ from darm_pg import DarmError, UsageError
 from darm_pg.cli import cli
 from darm_pg.db.connection import Database
 from darm_pg.loading import load
-from darm_pg.loading.reader import FIRST_BATCH_ROWS
+from darm_pg.loading.table import FIRST_BATCH_ROWS
 
 CLEAN = "whole milk,café,007\ntea\n7,tea\n"
 ROWS = [(1, "whole milk"), (1, "café"), (1, "007"), (2, "tea"), (3, "7"), (3, "tea")]
 LINES = "order_id,product,note\n007,tea,x\n7,jam,y\n007,0042,z\n"
 NAMES = {"basket": "order_id", "item": "product"}
-
-
-@pytest.fixture
-def load_texts(dsn, tmp_path):
-    """Write each text or bytes to a file, and load them all."""
-
-    def run(*contents, table="t", **options):
-        paths = [tmp_path / f"{number}.csv" for number in range(len(contents))]
-        for path, content in zip(paths, contents, strict=True):
-            path.write_bytes(content.encode() if isinstance(content, str) else content)
-        with Database(dsn) as database:
-            return load(database, paths, table=table, **options)
-
-    return run
 
 
 def rows(conn):
@@ -52,7 +38,7 @@ def test_a_file_as_people_save_it_equals_the_clean_one(load_texts, conn):
         CLEAN,
         *(CLEAN.replace(",", separator) for separator in (";", "\t", "|", " , ")),
         *(CLEAN.replace("\n", end) for end in ("\r\n", "\r", ",,\n", "\n \n")),
-        *(CLEAN.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-32")),
+        *(CLEAN.encode(encoding) for encoding in ("utf-8-sig", "utf-16")),
         gzip.compress(CLEAN.encode("utf-16")),
         CLEAN.rstrip(),
         CLEAN.replace("é", "e\u0301").replace(" ", "\u00a0"),
