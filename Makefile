@@ -12,7 +12,7 @@ demo: .venv-demo/installed
 	@scripts/with-postgres .venv-demo darm-pg demo $(ARGS)
 
 test: .venv-dev/installed
-	@scripts/with-postgres --pgbouncer .venv-dev pytest -n auto $(ARGS)
+	@scripts/with-postgres --for-tests .venv-dev pytest -n auto $(ARGS)
 
 # The tests that reach kernels, with every index checked. A bad one aborts the process.
 test-bounds: .venv-dev/installed
