@@ -45,15 +45,48 @@ EXCEPTION WHEN insufficient_privilege OR undefined_table OR undefined_column OR 
 END
 $$;
 
+-- The items that a user's query returns, also as `known` spells them. It runs read-only, under the settings of the
+-- session that wrote it, in a subtransaction that is rolled back. Row security is an error rather than a filter,
+-- since an item that it left out would not be hidden.
+CREATE OR REPLACE FUNCTION darm.returned_items(query jsonb, item_type jsonb, known text[]) RETURNS text[]
+LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog, pg_temp SET DateStyle = 'ISO, MDY' SET IntervalStyle = postgres SET TimeZone = 'UTC'
+SET extra_float_digits = 1 SET bytea_output = hex SET lc_monetary = 'C' SET row_security = off AS $$
+DECLARE
+    typed text := concat('::', item_type ->> 'name', ' COLLATE ' || (item_type ->> 'collation'));
+    statement text := format(
+        E'SELECT ARRAY(SELECT item::%s::pg_catalog.text FROM pg_catalog.unnest(ARRAY(\n%s\n)) item)',
+        item_type ->> 'name', query ->> 'text');
+    result refcursor;
+    items text[];
+BEGIN
+    BEGIN
+        PERFORM set_config(key, value, true)
+        FROM jsonb_each_text((query -> 'session') || '{"transaction_read_only": "on"}');
+        OPEN result FOR EXECUTE statement;  -- A cursor takes one statement only.
+        FETCH result INTO items;
+        RAISE SQLSTATE 'DARM0';
+    EXCEPTION WHEN SQLSTATE 'DARM0' THEN
+        NULL;
+    END;
+    EXECUTE format(
+        'SELECT ARRAY(SELECT item::%1$s::text FROM unnest($1) item WHERE item IS NOT NULL)
+                || ARRAY(SELECT k FROM unnest($2) k WHERE k%2$s %3$s ANY (SELECT item%2$s FROM unnest($1) item))',
+        item_type ->> 'name', typed, item_type ->> 'equals')
+    INTO items USING items, known;
+    RETURN items;
+END
+$$;
+
 CREATE OR REPLACE VIEW darm.policies AS
 SELECT m.name AS model, p.audience, p.id AS policy,
-       CASE WHEN p.confidence_numerator IS NOT NULL THEN 'confidence' WHEN p.consequent = '{}' THEN 'itemset'
-            ELSE 'rule' END AS kind,
+       CASE WHEN p.confidence_numerator IS NOT NULL THEN 'confidence' WHEN p.query IS NOT NULL THEN 'query'
+            WHEN p.consequent = '{}' THEN 'itemset' ELSE 'rule' END AS kind,
        nullif(s.items, '{}') AS items, nullif(s.consequent, '{}') AS consequent,
        trim_scale(p.confidence_numerator::numeric / p.confidence_denominator) AS min_confidence,
        ARRAY(SELECT name FROM unnest(s.items) name
              WHERE NOT EXISTS (SELECT FROM darm.item i WHERE i.model_id = m.id AND i.name = name.name)) AS unknown_items,
-       p.created_at
+       p.created_at, p.query ->> 'text' AS items_from
 FROM darm.model m JOIN darm.policy p ON p.model_id = m.id,
 LATERAL (
     SELECT darm.spelled(item_type, p.items, known) COLLATE "C" AS items,
@@ -71,7 +104,18 @@ SELECT p.model, p.audience, p.policy, CASE WHEN f.items = p.items THEN 'sensitiv
        f.items, f.count, f.support, NULL::text[] COLLATE "C" AS consequent, NULL::float8 AS confidence
 FROM darm.policies p,
 LATERAL (SELECT items, count, support FROM darm.frequent_itemsets WHERE model = p.model AND items @> p.items OFFSET 0) f
-WHERE p.kind <> 'confidence'
+WHERE p.kind IN ('itemset', 'rule')
+UNION ALL
+SELECT m.name, p.audience, p.id, CASE WHEN f.size = 1 THEN 'sensitive' ELSE 'superset' END,
+       f.items, f.count, f.support, NULL, NULL
+FROM darm.policy p JOIN darm.model m ON m.id = p.model_id,
+LATERAL (
+    SELECT jsonb_object_agg(item, true) AS items
+    FROM unnest(darm.returned_items(p.query, m.source -> 'item_type', ARRAY(
+        SELECT name FROM darm.item WHERE model_id = m.id AND m.source #>> '{item_type,form}' = 'loose'))) item
+) returned,
+LATERAL (SELECT * FROM darm.frequent_itemsets WHERE model = m.name AND returned.items ?| items OFFSET 0) f
+WHERE p.query IS NOT NULL
 UNION ALL
 SELECT m.model, p.audience, p.id, 'sensitive', r.items, z, z::float8 / m.baskets, ARRAY[r.added], z::float8 / x
 FROM darm.policy p,
@@ -89,5 +133,6 @@ LATERAL (
 WHERE p.confidence_numerator IS NOT NULL;
 
 CREATE OR REPLACE VIEW darm.releases AS
-SELECT m.name AS model, r.audience, r.number, r.schema_name, r.published_at, r.baskets, r.itemsets, r.rules
+SELECT m.name AS model, r.audience, r.number, r.schema_name, r.published_at, r.baskets, r.itemsets, r.rules,
+       r.segment, r.involving ->> 'text' AS involving
 FROM darm.release r JOIN darm.model m ON m.id = r.model_id;

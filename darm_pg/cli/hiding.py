@@ -14,13 +14,13 @@ from darm_pg.cli.options import Command, combined, format_option, memory_option,
 from darm_pg.cli.run import now_option
 from darm_pg.db.connection import Database
 from darm_pg.hiding import policies, publishing, sanitizing
-from darm_pg.hiding.lattice import Rule
+from darm_pg.hiding.lattice import ListedRule
 from darm_pg.hiding.secrets import HidingWarning
 from darm_pg.hiding.withholding import Bound, Withheld
 from darm_pg.output import print_rows, printable, tell
 
 _PREVIEW_ROWS = 20
-_LISTS = {"withheld": Withheld, "lost-rules": Rule, "bounds": Bound, "ghost-rules": Rule}
+_LISTS = {"withheld": Withheld, "lost-rules": ListedRule, "bounds": Bound, "ghost-rules": ListedRule}
 _TITLES = {
     "withheld": "Withheld",
     "lost-rules": "Innocent rules lost",
@@ -33,6 +33,10 @@ _policy_options = combined(
     click.option("--if", "if_item", multiple=True, metavar="ITEM", help="On the rule's left side; repeats."),
     click.option("--then", "then_item", multiple=True, metavar="ITEM", help="On the rule's right side; repeats."),
     click.option("--confidence", metavar="C", help="Every rule at or above this confidence: 0.9 or 90%."),
+    click.option("--items-from", metavar="SQL", help="Each item that this query returns, whenever it is run."),
+)
+_segment_option = click.option(
+    "--segment", metavar="VALUE", help="The one segment to share, if the model has segments."
 )
 
 
@@ -62,7 +66,7 @@ def _some(count: int, noun: str) -> str:
 @_policy_options
 @with_database
 def hide(database: Database, model: str, audience: str, **options: Any) -> None:
-    """Keep an itemset, a rule, or all confident rules from an audience."""
+    """Keep an itemset, a rule, all confident rules or a query's items from an audience."""
     with _working():
         hidden = policies.hide(database, model, audience, **options)
     matched = "frequent itemset" if options["confidence"] is None else "rule"
@@ -89,6 +93,12 @@ def unhide(database: Database, model: str, audience: str, **options: Any) -> Non
 @_arguments
 @click.option("--schema", metavar="S", help="A schema for this release alone. Default: that of the last one.")
 @click.option("--grant", multiple=True, metavar="ROLE", help="Let this role read the release; repeats.")
+@_segment_option
+@click.option(
+    "--involving", metavar="SQL", help="Only what has an item that this query returns. Later releases keep it."
+)
+@click.option("--everything", is_flag=True, help="No longer keep to the last release's --involving.")
+@click.option("--labels/--no-labels", default=None, help="Whether items come with their labels. Default: they do.")
 @click.option("--dry-run", is_flag=True, help="Show what would be withheld, and why; change nothing.")
 @click.option(
     "--min-distance",
@@ -116,6 +126,8 @@ def publish(
         f" (frequent: {result.min_count:,}).\nWithheld: {_some(result.sensitive_itemsets, 'sensitive itemset')} and, "
         f"to stop inferences, {_some(result.lost_itemsets, 'innocent one')} with {_some(result.lost_rules, 'rule')}."
     )
+    if result.involving:
+        print(printable(f"It keeps to what involves the items of: {result.involving}"))
     for name, title in _TITLES.items() if options["dry_run"] else ():
         if rows := list(islice(_rows(result, name), _PREVIEW_ROWS + 1)):
             print(f"\n{title}:")
@@ -126,10 +138,12 @@ def publish(
 
 @click.command()
 @_arguments
+@click.option("--segment", metavar="VALUE", help="Only this segment's release. Default: all of the audience's.")
 @with_database
-def unpublish(database: Database, model: str, audience: str) -> None:
+def unpublish(database: Database, model: str, audience: str, segment: str | None) -> None:
     """Drop an audience's release. Its policies stay."""
-    tell("Dropped the release." if publishing.unpublish(database, model, audience) else "It was dropped already.")
+    dropped = publishing.unpublish(database, model, audience, segment=segment)
+    tell("Dropped the release." if dropped else "It was dropped already.")
 
 
 @click.command()

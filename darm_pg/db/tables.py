@@ -177,14 +177,15 @@ policy = sa.Table(
     sa.Column("confidence_numerator", sa.BigInteger),
     sa.Column("confidence_denominator", sa.BigInteger),
     _required("created_at", sa.DateTime(timezone=True), server_default=sa.func.now()),
+    sa.Column("query", JSONB),
 )
 
-# An audience's last release, with the frequent itemsets that it was made from. A withdrawn one has no schema.
+# An audience's last release of a segment, with the itemsets that it was made from. A withdrawn one has no schema.
 release = sa.Table(
     "release",
     metadata,
-    sa.Column("model_id", sa.Integer, sa.ForeignKey(model.c.id), primary_key=True, autoincrement=False),
-    _key("audience", sa.Text),
+    _required("model_id", sa.Integer, sa.ForeignKey(model.c.id)),
+    _required("audience", sa.Text),
     _required("number", sa.Integer),
     _required("published_at", sa.DateTime(timezone=True)),
     sa.Column("schema_name", sa.Text),
@@ -193,4 +194,8 @@ release = sa.Table(
     *(_required(name, sa.BigInteger) for name in ("baskets", "itemsets", "rules")),
     _required("names", ARRAY(sa.Text)),
     _required("arrays", sa.LargeBinary),
+    sa.Column("id", sa.Integer, sa.Identity(), primary_key=True),
+    sa.Column("segment", sa.Text),
+    sa.Column("involving", JSONB),
+    sa.Column("labels", ARRAY(sa.Text)),
 )

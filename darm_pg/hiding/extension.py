@@ -21,7 +21,7 @@ def extended(lattice: Lattice, sensitive: Baskets, max_length: int) -> Lattice:
 
     The new nodes come last, and have a count of 0 because theirs is not known.
     """
-    sensitive = sensitive.take(sensitive.sizes >= max_length)
+    sensitive = sensitive.take(sensitive.sizes >= max(max_length, 2))
     longest = lattice.itemsets.take(lattice.itemsets.sizes == max_length)
     if not len(sensitive) or not len(longest):
         return lattice

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
@@ -36,7 +36,7 @@ class Rules(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Rule:
+class ListedRule:
     antecedent: tuple[str, ...]
     consequent: tuple[str, ...]
     count: int
@@ -74,7 +74,7 @@ class Lattice:
     def baskets(self) -> int:
         return int(self.counts[0])
 
-    def spelled(self, node: int) -> tuple[str, ...]:
+    def named(self, node: int) -> tuple[str, ...]:
         start, end = self.itemsets.offsets[node : node + 2]
         return tuple(self.names[item] for item in self.itemsets.items[start:end].tolist())
 
@@ -93,13 +93,13 @@ class Lattice:
         rules = self._narrow_rules if max_consequent == 1 else self._split(max_consequent)
         return rules.take(rules.reach(self.counts, confidence))
 
-    def spelled_rules(self, rules: Rules) -> Iterator[Rule]:
+    def listed(self, rules: Rules) -> Iterator[ListedRule]:
         """The most confident first."""
         counts = self.counts[rules.whole]
         confidences = counts / self.counts[rules.antecedent]
         for i in np.lexsort((-counts, -confidences)):
-            sides = self.spelled(rules.antecedent[i]), self.spelled(rules.consequent[i])
-            yield Rule(*sides, int(counts[i]), float(confidences[i]))
+            sides = self.named(rules.antecedent[i]), self.named(rules.consequent[i])
+            yield ListedRule(*sides, int(counts[i]), float(confidences[i]))
 
     @cached_property
     def below(self) -> Int32s:
@@ -118,6 +118,18 @@ class Lattice:
         roots = np.empty(len(self), np.int32)
         compiled.hiding.find_roots(self.itemsets.offsets, self.below, seeds, roots)
         return roots
+
+    def holding(self, items: Collection[str]) -> Flags:
+        """The nodes with any of these items."""
+        is_given = np.array([name in items for name in self.names], bool)
+        return sums(is_given[self.itemsets.items], self.itemsets) > 0
+
+    def with_subsets(self, nodes: Flags) -> Flags:
+        closed, sizes = nodes.copy(), self.itemsets.sizes
+        closed[0] = True
+        for size in range(sizes[-1], 1, -1):
+            closed[Baskets(self.itemsets.offsets, self.below).take(closed & (sizes == size)).items] = True
+        return closed
 
     @cached_property
     def _narrow_rules(self) -> Rules:

@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from darm_pg.db.connection import Connection, Database, scalar
-from darm_pg.db.owner import become_owner
-from darm_pg.db.version import require_current
 from darm_pg.errors import DarmError, UsageError
 from darm_pg.hiding import schemas
-from darm_pg.hiding.lattice import Lattice, Rule, Rules
+from darm_pg.hiding.item_queries import ItemQuery
+from darm_pg.hiding.last_run import LastRun, last_run
+from darm_pg.hiding.lattice import Lattice, ListedRule, Rules
 from darm_pg.hiding.releases import Release, baskets_apart, load_release, save_release
-from darm_pg.hiding.secrets import guarding, load_secrets, no_policies, spelled, warn
+from darm_pg.hiding.schemas import Address, check_reader
+from darm_pg.hiding.secrets import as_items, check_policies, guarding, load_secrets, no_policies, warn
 from darm_pg.hiding.withholding import Bound, Withheld, Withholding, withhold
 from darm_pg.hiding.writing import write_release
-from darm_pg.models.model import Model, load_model
+from darm_pg.models.arguments import many, whole_number
+from darm_pg.models.model import Model
 from darm_pg.native import compiled, kernel_cache
+from darm_pg.native.arrays import Flags
 from darm_pg.progress import step
-from darm_pg.queries.subject import check_text, described
-from darm_pg.results import storage
+from darm_pg.queries.subject import check_text
 
 MIN_DISTANCE = 10
 
@@ -45,14 +47,16 @@ class Publication:
     lost_itemsets: int
     """Innocent, but withheld to stop an inference."""
     lost_rules: int
+    segment: str | None
+    involving: str | None
     _withholding: Withholding = field(repr=False, compare=False)
     _lost: Rules = field(repr=False, compare=False)
 
     def list_withheld(self) -> Iterator[Withheld]:
         return self._withholding.itemsets()
 
-    def list_lost_rules(self) -> Iterator[Rule]:
-        return self._withholding.lattice.spelled_rules(self._lost)
+    def list_lost_rules(self) -> Iterator[ListedRule]:
+        return self._withholding.lattice.listed(self._lost)
 
     def list_bounds(self) -> Iterator[Bound]:
         return self._withholding.bounds()
@@ -64,19 +68,28 @@ def publish(
     audience: str,
     *,
     schema: str | None = None,
-    grant: str | Sequence[str] = (),
+    grant: str | Iterable[str] = (),
+    segment: object = None,
+    involving: str | None = None,
+    everything: bool = False,
+    labels: bool | None = None,
     dry_run: bool = False,
     min_distance: int = MIN_DISTANCE,
     hide_nothing: bool = False,
 ) -> Publication:
-    """Release the last run's itemsets and rules, less all that could give the audience's secrets away."""
-    if not (isinstance(min_distance, int) and min_distance >= 0):
-        raise UsageError(f"--min-distance is {min_distance!r}. Give a whole number of baskets, or 0 for no check.")
-    roles = [check_text(role) for role in ([grant] if isinstance(grant, str) else grant)]
+    """Release the last run's itemsets and rules, less all that could give the audience's secrets away.
+
+    Later releases keep to `involving`, until `everything` ends that.
+    """
+    min_distance, roles = whole_number(min_distance, "--min-distance"), [check_text(role) for role in many(grant)]
+    if everything and involving is not None:
+        raise UsageError("--involving narrows the release and --everything widens it. Give one of them.")
+    query = None if involving is None else ItemQuery.written(database, involving)
     kernel_cache.compile_worker_kernels()
     compiled.load("hiding")
     compiled.load("hiding_programs")
-    counted, lattice, names = _last_run(database, model)
+    counted = last_run(database, model, segment, labels)
+    lattice = counted.lattice
 
     def refuse(error: DarmError) -> None:
         if not dry_run:
@@ -84,60 +97,59 @@ def publish(
         warn(f"Without --dry-run this would be refused. {error}")
 
     with guarding(database, model, audience) as (conn, found):
-        if found._replace(state=None) != counted._replace(state=None):
+        if found._replace(state=None) != counted.model._replace(state=None):
             raise DarmError(f"Model {model!r} was changed by another session meanwhile. Try again.")
-        place = current = schemas.find_place(conn, found.id, audience)
+        address = Address(found.id, audience, counted.segment)
+        destination = current = schemas.find_destination(conn, address)
         name = None if schema is None else schemas.schema_named(conn, check_text(schema))
         if name and not (current and current.schema == name):
-            place = schemas.vacant_place(conn, found.id, audience, name)
-        if not (place or dry_run):
-            raise UsageError("Give --schema: a new schema, for this audience's tables alone.")
+            destination = schemas.vacant_destination(conn, address, name)
+        if not (destination or dry_run):
+            raise UsageError("Give --schema: a new schema, for this release's tables alone.")
         for role in roles:
-            schemas.check_reader(conn, found, audience, role)
-        if not (secrets := load_secrets(conn, found, audience, names)) and not hide_nothing:
-            refuse(UsageError(f"{no_policies(conn, found, audience)} To release everything, give --hide-nothing."))
-        secrets.check_unknown_items(conn, found, names)
-        if last := load_release(conn, found.id, audience):
-            last = _respelled(conn, found, last, lattice.names)
-            excluded = [*last.settings.exclude, *found.settings.exclude]
-            excluded = list(spelled(conn, found, excluded, [*lattice.names, *last.lattice.names]))
-            if 0 < (distance := baskets_apart(last, lattice, found.settings, excluded)) < min_distance:
-                refuse(_too_close(last, distance, min_distance))
+            check_reader(conn, found, audience, role)
+        if not hide_nothing and (complaint := no_policies(conn, found, audience)):
+            refuse(UsageError(f"{complaint} To hide nothing from it, give --hide-nothing."))
+        secrets = load_secrets(conn, found, audience, counted.names)
+        check_policies(conn, found, audience, secrets, counted.names)
+        last = load_release(conn, address)
+        last = last and _respelled(conn, found, last, lattice.names)
+        if last and 0 < (distance := _distance(conn, found, last, lattice)) < min_distance:
+            refuse(_too_close(last, distance, min_distance))
+        query = query or (last.involving if last and not everything else None)
 
         step("Closing inferences")
+        involved = _involved(conn, counted, query)
         seen = last.lattice.values_for(lattice, last.released) if last else np.zeros(len(lattice), bool)
-        withholding = withhold(lattice, secrets, found.settings.max_length, seen)
+        withholding = withhold(lattice, secrets, found.settings.max_length, involved, seen)
         number, now = last.number + 1 if last else 1, scalar(conn, "SELECT now()")
-        release = Release(number, now, found.settings, lattice, withholding.released)
-        if place and not dry_run:
+        release = Release(number, now, found.settings, lattice, withholding.released, query, involved, counted.labels)
+        if destination and not dry_run:
             step("Writing the release")
-            if place != current:
+            if destination != current:
                 if current:
                     schemas.drop_tables(conn, current)
-                schemas.create_tables(conn, place)
-            write_release(conn, place, release)
-            save_release(conn, place, release)
+                schemas.create_tables(conn, destination)
+            write_release(conn, destination, release)
+            save_release(conn, destination, release)
             for role in roles:
-                schemas.grant_reading(conn, place, role)
-    return _report(release, place.schema if place else None, withholding)
+                schemas.grant_reading(conn, destination, role)
+    return _report(release, destination.schema if destination else None, address, withholding)
 
 
-def _last_run(database: Database, name: str) -> tuple[Model, Lattice, list[str]]:
-    with database.transaction(snapshot=True) as conn:
-        require_current(conn)
-        become_owner(conn)
-        with described(conn, name) as subject:
-            model = load_model(conn, name)
-        if not model.state:
-            raise DarmError(f"Model {name!r} has not been built yet. Run `darm-pg run` first.")
-        stored = storage.load(conn, model.id)
-    for note in subject.notes:
-        warn(note)
-    return (
-        model,
-        Lattice.of(stored.tracked(model.state.baskets), stored.names, model.state.lines.frequent),
-        stored.names,
-    )
+def _involved(conn: Connection, counted: LastRun, query: ItemQuery | None) -> Flags:
+    if query is None:
+        return np.ones(len(counted.lattice), bool)
+    if not (items := query.items(conn, counted.model, counted.names, "--involving")):
+        warn(f"--involving {query.text!r} returns none of the model's items, so the release is empty.")
+    return counted.lattice.holding(items)
+
+
+def _distance(conn: Connection, model: Model, last: Release, lattice: Lattice) -> int:
+    excluded = [*last.settings.exclude, *model.settings.exclude]
+    if excluded:
+        excluded = list(as_items(conn, model, excluded, [*lattice.names, *last.lattice.names]))
+    return baskets_apart(last, lattice, model.settings, excluded)
 
 
 def _respelled(conn: Connection, model: Model, release: Release, names: list[str]) -> Release:
@@ -145,7 +157,7 @@ def _respelled(conn: Connection, model: Model, release: Release, names: list[str
     if model.source.item_type.form != "loose":
         return release
     present = set(names)
-    respelled = [name if name in present else spelled(conn, model, [name], names)[0] for name in release.lattice.names]
+    respelled = [name if name in present else as_items(conn, model, [name], names)[0] for name in release.lattice.names]
     return replace(release, lattice=replace(release.lattice, names=respelled))
 
 
@@ -157,37 +169,56 @@ def _too_close(last: Release, distance: int, min_distance: int) -> TooClose:
     )
 
 
-def _report(release: Release, schema: str | None, withholding: Withholding) -> Publication:
-    is_lost = withholding.innocent & ~release.released
+def _report(release: Release, schema: str | None, address: Address, withholding: Withholding) -> Publication:
+    is_lost = withholding.withheld & withholding.innocent
     lost = release.all_rules.take(is_lost[release.all_rules.whole])
     return Publication(
-        *(release.number, schema, release.lattice.baskets, release.lattice.line),
-        *(release.itemset_count, len(release.rules.whole)),
-        *(int(np.count_nonzero(~withholding.innocent)), int(np.count_nonzero(is_lost)), len(lost.whole)),
-        *(withholding, lost),
+        release=release.number,
+        schema=schema,
+        baskets=release.lattice.baskets,
+        min_count=release.lattice.line,
+        itemsets=release.itemset_count,
+        rules=len(release.rules.whole),
+        sensitive_itemsets=int(np.count_nonzero(withholding.withheld & ~is_lost)),
+        lost_itemsets=int(np.count_nonzero(is_lost)),
+        lost_rules=len(lost.whole),
+        segment=address.segment,
+        involving=release.involving.text if release.involving else None,
+        _withholding=withholding,
+        _lost=lost,
     )
 
 
 def restrict(conn: Connection, model: Model, audience: str) -> int:
-    """Apply the policies to the audience's current release, at its own counts; return how many itemsets went."""
-    place = schemas.find_place(conn, model.id, audience)
-    if not place or not (old := load_release(conn, model.id, audience)):
-        return 0
-    secrets = load_secrets(conn, model, audience, old.lattice.names)
-    withholding = withhold(old.lattice, secrets, old.settings.max_length, old.released, only_seen=True)
-    new = replace(old, released=withholding.released)
-    if removed := old.itemset_count - new.itemset_count:
-        write_release(conn, place, new)
-        save_release(conn, place, new)
+    """Apply the policies to the audience's current releases, at their own counts; return how many itemsets went."""
+    removed = 0
+    for address in schemas.addresses(conn, model.id, audience):
+        if (destination := schemas.find_destination(conn, address)) and (old := load_release(conn, address)):
+            secrets = load_secrets(conn, model, audience, old.lattice.names)
+            kept = old.involved & old.released
+            new = replace(
+                old, released=withhold(old.lattice, secrets, old.settings.max_length, kept, old.released).released
+            )
+            if new.itemset_count < old.itemset_count:
+                write_release(conn, destination, new)
+                save_release(conn, destination, new)
+                removed += old.itemset_count - new.itemset_count
     return removed
 
 
-def unpublish(database: Database, model: str, audience: str) -> bool:
-    """Drop the audience's release; return whether there was one. The next is still numbered and checked after it."""
+def unpublish(database: Database, model: str, audience: str, *, segment: object = None) -> bool:
+    """Drop the audience's releases, or that of one segment; return whether there was any.
+
+    The next is still numbered and checked after it.
+    """
     with guarding(database, model, audience) as (conn, found):
-        if place := schemas.find_place(conn, found.id, audience):
-            schemas.drop_tables(conn, place)
-        statement = "UPDATE darm.release SET schema_name = NULL WHERE (model_id, audience) = (%s, %s)"
-        if not conn.execute(statement, [found.id, audience]).rowcount:
-            raise UsageError(f"Model {model!r} was never published to {audience!r}. darm.releases lists the audiences.")
-    return place is not None
+        addresses = schemas.addresses(conn, found.id, audience)
+        if not (addresses := [address for address in addresses if segment is None or address.segment == str(segment)]):
+            what = f"Model {model!r}" if segment is None else f"Segment {str(segment)!r} of model {model!r}"
+            raise UsageError(f"{what} was never published to {audience!r}. darm.releases lists the releases.")
+        destinations = [schemas.find_destination(conn, address) for address in addresses]
+        for destination in filter(None, destinations):
+            schemas.drop_tables(conn, destination)
+        for address in addresses:
+            conn.execute(f"UPDATE darm.release SET schema_name = NULL WHERE {schemas.AT_ADDRESS}", address)
+    return any(destinations)

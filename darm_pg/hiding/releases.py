@@ -11,8 +11,9 @@ import numpy as np
 from psycopg.types.json import Jsonb
 
 from darm_pg.db.connection import Connection
-from darm_pg.hiding.lattice import Lattice, Rules, sums
-from darm_pg.hiding.schemas import Place
+from darm_pg.hiding.item_queries import ItemQuery
+from darm_pg.hiding.lattice import Lattice, Rules
+from darm_pg.hiding.schemas import AT_ADDRESS, Address, Destination
 from darm_pg.mining.baskets import Baskets
 from darm_pg.models.settings import Settings
 from darm_pg.native.arrays import Flags, offsets_of
@@ -26,10 +27,15 @@ class Release:
     lattice: Lattice
     """What was withheld too, so that a later policy can be applied to the same counts."""
     released: Flags
+    involving: ItemQuery | None
+    involved: Flags
+    """The nodes with an item that `involving` returned, or all of them."""
+    labels: list[str] | None
 
     @cached_property
     def all_rules(self) -> Rules:
-        return self.lattice.rules(self.settings.max_consequent, self.settings.min_confidence)
+        rules = self.lattice.rules(self.settings.max_consequent, self.settings.min_confidence)
+        return rules.take(self.involved[rules.whole])
 
     @cached_property
     def rules(self) -> Rules:
@@ -40,19 +46,24 @@ class Release:
         return int(np.count_nonzero(self.released[1:]))
 
 
-def load_release(conn: Connection, model_id: int, audience: str) -> Release | None:
-    query = """SELECT number, published_at, settings, names, arrays
-               FROM darm.release WHERE (model_id, audience) = (%s, %s)"""
-    if not (row := conn.execute(query, [model_id, audience], binary=True).fetchone()):
+def load_release(conn: Connection, address: Address) -> Release | None:
+    query = (
+        f"SELECT number, published_at, settings, names, arrays, involving, labels FROM darm.release WHERE {AT_ADDRESS}"
+    )
+    if not (row := conn.execute(query, address, binary=True).fetchone()):
         return None
-    number, published_at, settings, names, packed = row
+    number, published_at, settings, names, packed, involving, labels = row
     with np.load(io.BytesIO(packed)) as arrays:
         itemsets = Baskets(offsets_of(arrays["sizes"]), arrays["items"].astype(np.int32))
         lattice = Lattice(names, itemsets, arrays["counts"].astype(np.int64), int(arrays["line"]))
-        return Release(number, published_at, Settings().updated(settings), lattice, arrays["released"])
+        involved = arrays["involved"] if involving else np.ones(len(lattice), bool)
+        return Release(
+            *(number, published_at, Settings().updated(settings), lattice, arrays["released"]),
+            *(involving and ItemQuery(**involving), involved, labels),
+        )
 
 
-def save_release(conn: Connection, place: Place, release: Release) -> None:
+def save_release(conn: Connection, destination: Destination, release: Release) -> None:
     lattice, packed = release.lattice, io.BytesIO()
     np.savez(
         packed,
@@ -61,14 +72,17 @@ def save_release(conn: Connection, place: Place, release: Release) -> None:
         counts=lattice.counts.astype(np.int32),
         line=lattice.line,
         released=release.released,
+        involved=release.involved,
     )
-    conn.execute("DELETE FROM darm.release WHERE (model_id, audience) = (%s, %s)", [place.model_id, place.audience])
+    conn.execute(f"DELETE FROM darm.release WHERE {AT_ADDRESS}", destination.address)
     conn.execute(
-        "INSERT INTO darm.release VALUES (%s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %b, %b)",
+        """INSERT INTO darm.release (model_id, audience, segment, schema_name, made_schema, number, published_at,
+                                     settings, baskets, itemsets, rules, involving, labels, names, arrays)
+           VALUES (%s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %b, %b, %b)""",
         [
-            *(place.model_id, place.audience, release.number, release.published_at, place.schema, place.made_schema),
+            *(*destination.address, destination.schema, destination.made_schema, release.number, release.published_at),
             *(Jsonb(release.settings.to_json()), lattice.baskets, release.itemset_count, len(release.rules.whole)),
-            *(lattice.names, packed.getbuffer()),
+            *(release.involving and release.involving.to_json(), release.labels, lattice.names, packed.getbuffer()),
         ],
     )
 
@@ -89,6 +103,5 @@ def _largest_fall(first: Lattice, second: Lattice, settings: tuple[Settings, Set
         if one.max_length:
             falls[first.itemsets.sizes > one.max_length] = 0
     if excluded:
-        is_excluded = np.array([name in excluded for name in first.names], bool)
-        falls[sums(is_excluded[first.itemsets.items], first.itemsets) > 0] = 0
+        falls[first.holding(excluded)] = 0
     return int(falls.max(initial=0))

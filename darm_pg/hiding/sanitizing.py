@@ -7,15 +7,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
+from psycopg import sql
 
 from darm_pg.budget import BASE_BYTES, working_bytes
 from darm_pg.capture.snapshot import Snapshot, in_snapshot
-from darm_pg.db.connection import Database, scalar, trusted
+from darm_pg.db.connection import Database, Quoted, scalar
 from darm_pg.errors import DarmError, TooManyItemsets, UsageError
-from darm_pg.hiding.basket_table import read_baskets, write_baskets
-from darm_pg.hiding.lattice import Lattice, Rule, Rules, places_in
+from darm_pg.hiding.basket_table import write_baskets
+from darm_pg.hiding.lattice import Lattice, ListedRule, Rules, places_in
 from darm_pg.hiding.removals import BYTES_PER_WATCHED_LINE, INNOCENT_LINES, TooManyLines, counts_in, thinned
-from darm_pg.hiding.secrets import Secrets, guarding, load_secrets, no_policies
+from darm_pg.hiding.secrets import Secrets, check_policies, guarding, load_secrets, no_policies
 from darm_pg.loading.target import Target
 from darm_pg.mining.baskets import Baskets
 from darm_pg.mining.miner import Explosion, Goal, mine
@@ -58,11 +59,11 @@ class Sanitized:
     _lost: tuple[Lattice, Rules] = field(repr=False, compare=False)
     _ghosts: tuple[Lattice, Rules] = field(repr=False, compare=False)
 
-    def list_lost_rules(self) -> Iterator[Rule]:
-        return Lattice.spelled_rules(*self._lost)
+    def list_lost_rules(self) -> Iterator[ListedRule]:
+        return Lattice.listed(*self._lost)
 
-    def list_ghost_rules(self) -> Iterator[Rule]:
-        return Lattice.spelled_rules(*self._ghosts)
+    def list_ghost_rules(self) -> Iterator[ListedRule]:
+        return Lattice.listed(*self._ghosts)
 
 
 def sanitize(
@@ -71,12 +72,12 @@ def sanitize(
     """Copy the model's baskets, as they are now, to a new table in which nothing sensitive is frequent."""
     kept_share = 1 - share(margin, "--margin")
     with database.transaction(pinned=False) as conn:
-        table = Target.resolve(conn, check_text(into), append=False, option="--into").name
+        table = Quoted(Target.resolve(conn, check_text(into), append=False, option="--into").name)
         with conn.transaction(force_rollback=True):  # Find a missing schema or privilege before the work, not after.
-            conn.execute(trusted(f"CREATE TABLE {table} ()"))
+            conn.execute(sql.SQL("CREATE TABLE {} ()").format(table))
     with guarding(database, model, audience) as (conn, found):
-        if not load_secrets(conn, found, audience):
-            raise UsageError(no_policies(conn, found, audience))
+        if complaint := no_policies(conn, found, audience):
+            raise UsageError(complaint)
         lines = scalar(conn, "SELECT sum(count) FROM darm.items WHERE model = %s", [model])
         _check_memory(database, found.state.baskets if found.state else 0, int(lines or 0))
     kernel_cache.compile_worker_kernels()
@@ -85,7 +86,7 @@ def sanitize(
     found, baskets, names = in_snapshot(database, model, lambda snapshot: _read(snapshot, now), lock="none")
     with guarding(database, model, audience) as (conn, _):
         secrets = load_secrets(conn, found, audience, names)
-        secrets.check_unknown_items(conn, found, names)
+        check_policies(conn, found, audience, secrets, names)
 
     step("Choosing the items to remove")
     settings = found.settings
@@ -98,18 +99,15 @@ def sanitize(
     except TooManyLines as error:
         raise _too_large(len(baskets), len(baskets.items), error.lines) from None
 
-    step("Writing and checking the copy")
+    step("Checking and writing the copy")
+    after = _mined(copy, names, settings)
+    if failures := int(secrets.seeds(after).sum() + (counts_in(copy, len(names), sensitive) > ceiling).sum()):
+        raise DarmError(f"The copy failed its own check, so {table} was not created. Please report this fault.")
     with guarding(database, model, audience) as (conn, _):
         if load_secrets(conn, found, audience, names) != secrets:
-            raise DarmError(f"The policies of {audience!r} were changed by another session meanwhile. Try again.")
+            raise DarmError(f"What {audience!r} must not see was changed by another session meanwhile. Try again.")
         conn.execute("RESET ROLE")  # The table is the caller's.
         write_baskets(conn, table, found.source.item_type, copy, names)
-        written = read_baskets(conn, table, names)
-        written.recode(np.arange(len(names), dtype=np.int32))
-        after = _mined(written, names, settings)
-        failures = int(secrets.seeds(after).sum() + (counts_in(written, len(names), sensitive) > ceiling).sum())
-        if failures or (len(written), len(written.items)) != (len(copy), len(copy.items)):
-            raise DarmError(f"The copy failed its own check, so {table} was not created. Please report this fault.")
 
     is_innocent = before.roots(secrets.seeds(before)) < 0
     counts_after = after.values_for(before, after.counts)
@@ -117,7 +115,7 @@ def sanitize(
     ghosts = _rules_missing(after, before.values_for(after, before.counts), settings, np.ones(len(after), bool))
     removed = len(baskets.items) - len(copy.items)
     return Sanitized(
-        *(table, len(baskets), before.line, ceiling, int(np.count_nonzero(~is_innocent)), failures),
+        *(str(table), len(baskets), before.line, ceiling, int(np.count_nonzero(~is_innocent)), failures),
         *(int(np.count_nonzero((is_innocent & (counts_after == 0))[1:])), len(lost.whole), len(ghosts.whole)),
         *(removed, int(np.count_nonzero(baskets.sizes != copy.sizes)), removed / max(1, len(baskets.items))),
         *((before, lost), (after, ghosts)),

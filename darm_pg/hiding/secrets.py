@@ -15,6 +15,7 @@ from darm_pg.db.connection import Connection, Database, scalar
 from darm_pg.db.owner import become_owner
 from darm_pg.db.version import require_current
 from darm_pg.errors import DarmError, UsageError
+from darm_pg.hiding.item_queries import ItemQuery
 from darm_pg.hiding.lattice import Lattice, places_in
 from darm_pg.mining.baskets import Baskets
 from darm_pg.models.model import Model, load_model
@@ -35,9 +36,8 @@ class Secrets:
     itemsets: frozenset[tuple[str, ...]]
     confidence: Fraction | None
     """Every rule at or above it is sensitive."""
-
-    def __bool__(self) -> bool:
-        return bool(self.itemsets) or self.confidence is not None
+    idle_queries: tuple[str, ...] = ()
+    """Those that return none of the items."""
 
     def coded(self, names: Sequence[str]) -> Baskets:
         """Those itemsets whose items are all among `names`, as places in it."""
@@ -56,14 +56,24 @@ class Secrets:
             seeds[lattice.rules(1, self.confidence).whole] = True
         return seeds
 
-    def check_unknown_items(self, conn: Connection, model: Model, names: Sequence[str]) -> None:
-        for item in sorted({item for itemset in self.itemsets for item in itemset}.difference(names)):
-            if meant := labelled(conn, model, item, names):
-                raise DarmError(
-                    f"A policy names {item!r}, which was unknown then and is now the label of {', '.join(meant)}. "
-                    "Remove the policy with `darm-pg unhide` and add it again, so that it covers that item."
-                )
-            warn_of_unknown_item(model.name, item)
+
+def check_policies(conn: Connection, model: Model, audience: str, secrets: Secrets, known: Sequence[str]) -> None:
+    """Point out those that may be mistakes: no segment has their item, or their query returns no `known` one."""
+    for text in secrets.idle_queries:
+        warn_of_idle_query(text)
+    query = "SELECT ARRAY(SELECT unnest(unknown_items) FROM darm.policies WHERE (model, audience) = (%s, %s))"
+    unknown = scalar(conn, query, [model.name, audience])
+    for item in sorted(set(as_items(conn, model, unknown, known)).difference(known)) if unknown else ():
+        if meant := labelled(conn, model, item, known):
+            raise DarmError(
+                f"A policy names {item!r}, which was unknown then and is now the label of {', '.join(meant[:5])}. "
+                "Remove the policy with `darm-pg unhide` and add it again, so that it covers that item."
+            )
+        warn_of_unknown_item(model.name, item)
+
+
+def warn_of_idle_query(text: str) -> None:
+    warn(f"--items-from {text!r} hides nothing now. If it should, check that it returns items and not their labels.")
 
 
 def warn_of_unknown_item(model: str, item: str) -> None:
@@ -73,18 +83,28 @@ def warn_of_unknown_item(model: str, item: str) -> None:
     )
 
 
-def load_secrets(conn: Connection, model: Model, audience: str, known: Sequence[str] = ()) -> Secrets:
-    """Where a type allows several spellings of an item, the one in `known` is used."""
+def load_secrets(conn: Connection, model: Model, audience: str, known: Sequence[str]) -> Secrets:
+    """Runs the policies' queries. Where a type allows several spellings of an item, the one in `known` is used."""
     rows = conn.execute(
-        """SELECT darm.spelled(%s, items, %s), confidence_numerator, confidence_denominator
-           FROM darm.policy WHERE (model_id, audience) = (%s, %s)""",
+        """SELECT darm.spelled(%s, items, %s), query, confidence_numerator, confidence_denominator
+           FROM darm.policy WHERE (model_id, audience) = (%s, %s) ORDER BY id""",
         [*_spelling(model, known), model.id, audience],
     ).fetchall()
-    confidences = [Fraction(*ratio) for items, *ratio in rows if not items]
-    return Secrets(frozenset(tuple(items) for items, *_ in rows if items), min(confidences, default=None))
+    itemsets: set[tuple[str, ...]] = set()
+    confidences, idle = [], []
+    for items, query, *ratio in rows:
+        if query:
+            returned = ItemQuery(**query).items(conn, model, known, "--items-from")
+            itemsets.update((item,) for item in returned)
+            idle += [] if returned else [query["text"]]
+        elif items:
+            itemsets.add(tuple(items))
+        else:
+            confidences.append(Fraction(*ratio))
+    return Secrets(frozenset(itemsets), min(confidences, default=None), tuple(idle))
 
 
-def spelled(conn: Connection, model: Model, items: Sequence[str], known: Sequence[str]) -> tuple[str, ...]:
+def as_items(conn: Connection, model: Model, items: Sequence[str], known: Sequence[str]) -> tuple[str, ...]:
     item_type, spellings = _spelling(model, known)
     return tuple(scalar(conn, "SELECT darm.spelled(%s, %s, %s)", [item_type, list(items), spellings]))
 
@@ -94,7 +114,7 @@ def labelled(conn: Connection, model: Model, label: str, known: Sequence[str]) -
     if not model.settings.labels:
         return ()
     keys = scalar(conn, "SELECT darm.labelled(%s, %s)", [Jsonb(model.settings.to_json()), label])
-    return spelled(conn, model, keys, known)
+    return as_items(conn, model, keys, known)
 
 
 def _spelling(model: Model, known: Sequence[str]) -> tuple[Jsonb, list[str]]:
@@ -102,10 +122,12 @@ def _spelling(model: Model, known: Sequence[str]) -> tuple[Jsonb, list[str]]:
     return Jsonb(item_type._asdict()), list(known) if item_type.form == "loose" else []
 
 
-def no_policies(conn: Connection, model: Model, audience: str) -> str:
-    query = "SELECT array_agg(DISTINCT audience) FROM darm.policy WHERE model_id = %s"
-    others = scalar(conn, query, [model.id])
-    fix = f"These have some: {', '.join(others)}." if others else "Add one with `darm-pg hide`."
+def no_policies(conn: Connection, model: Model, audience: str) -> str | None:
+    """The complaint, if the audience has none."""
+    query = "SELECT ARRAY(SELECT DISTINCT audience FROM darm.policy WHERE model_id = %s ORDER BY 1)"
+    if audience in (others := scalar(conn, query, [model.id])):
+        return None
+    fix = f"These have some: {', '.join(others[:5])}." if others else "Add one with `darm-pg hide`."
     return f"Audience {audience!r} has no policy on model {model.name!r}. {fix}"
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -52,10 +53,19 @@ class Withholding:
     """For each node, the subset with which it was withheld, or -1 if it is released."""
     betrayed: Int32s
     lower: Int64s
+    involved: Flags
+    """The frequent nodes that the audience was to get. Their subsets come with them."""
+
+    @cached_property
+    def released(self) -> Flags:
+        allowed = self.roots < 0
+        if not self.involved.all():
+            allowed = self.lattice.with_subsets(allowed & np.pad(self.involved, (0, len(allowed) - self.frequent)))
+        return allowed[: self.frequent]
 
     @property
-    def released(self) -> Flags:
-        return self.roots[: self.frequent] < 0
+    def withheld(self) -> Flags:
+        return self.involved & ~self.released
 
     @property
     def innocent(self) -> Flags:
@@ -64,38 +74,38 @@ class Withholding:
     def itemsets(self) -> Iterator[Withheld]:
         """The shortest first."""
         lattice = self.lattice
-        for node in np.flatnonzero(~self.released).tolist():
-            items, count = lattice.spelled(node), int(lattice.counts[node])
+        for node in np.flatnonzero(self.withheld).tolist():
+            items, count = lattice.named(node), int(lattice.counts[node])
             if self.seeds[node]:
                 yield Withheld(items, count, "sensitive", items)
             elif self.secrets[node] >= 0:
-                yield Withheld(items, count, "superset", lattice.spelled(self.secrets[node]))
+                yield Withheld(items, count, "superset", lattice.named(self.secrets[node]))
             else:
                 secret = self.secrets[self.betrayed[self.roots[node]]]
-                yield Withheld(items, count, "inference", lattice.spelled(secret))
+                yield Withheld(items, count, "inference", lattice.named(secret))
 
     def bounds(self) -> Iterator[Bound]:
         """The closest calls first."""
         seeds = np.flatnonzero(self.seeds)
         for node in seeds[np.argsort(-self.lower[seeds], kind="stable")].tolist():
-            yield Bound(self.lattice.spelled(node), int(self.lattice.counts[node]) or None, int(self.lower[node]))
+            yield Bound(self.lattice.named(node), int(self.lattice.counts[node]) or None, int(self.lower[node]))
 
 
-def withhold(
-    lattice: Lattice, policies: Secrets, max_length: int | None, seen: Flags, *, only_seen: bool = False
-) -> Withholding:
+def withhold(lattice: Lattice, policies: Secrets, max_length: int | None, involved: Flags, seen: Flags) -> Withholding:
     """Withhold what is sensitive, its supersets, and enough besides that none of those can be shown to be frequent.
 
-    The audience has `seen` some nodes in an earlier release. Given the choice, it is the others that go: two
-    releases that each kept a different term of one bound would together give it away.
+    Only the `involved` nodes and their subsets are on offer. The audience has `seen` some nodes in an earlier
+    release. Given the choice, it is the others that go: two releases that each kept a different term of one bound
+    would together give it away.
     """
     frequent, seeds = len(lattice), policies.seeds(lattice)
+    offered = involved if involved.all() else lattice.with_subsets(involved & (lattice.roots(seeds) < 0))
     if max_length:
         sensitive = Baskets.concatenate([lattice.itemsets.take(seeds), policies.coded(lattice.names)])
         lattice = extended(lattice, sensitive, max_length)
         seeds = np.append(seeds, replace(policies, confidence=None).seeds(lattice)[frequent:])
-    unseen = np.pad(~seen, (0, len(lattice) - frequent), constant_values=True)
-    closing = _Closing(lattice, seeds, unseen, unseen if only_seen else np.arange(len(lattice)) >= frequent)
+    unseen, absent = (~np.pad(nodes, (0, len(lattice) - frequent)) for nodes in (seen, offered))
+    closing = _Closing(lattice, seeds, unseen, absent)
     lower = closing.close_rules()
     released = np.count_nonzero(closing.roots < 0)
     minimal = np.flatnonzero(closing.secrets == np.arange(len(lattice)))
@@ -103,7 +113,7 @@ def withhold(
     if np.count_nonzero(closing.roots < 0) < released:
         lower = closing.close_rules()
     lower[minimal] = np.maximum(lower[minimal], proved)
-    return Withholding(lattice, frequent, seeds, closing.secrets, closing.roots, closing.betrayed, lower)
+    return Withholding(lattice, frequent, seeds, closing.secrets, closing.roots, closing.betrayed, lower, involved)
 
 
 class _Closing:
@@ -136,14 +146,15 @@ class _Closing:
         self._stale[:] = self.roots >= 0
         lower, proofs = np.zeros((2, len(lattice) + 1), np.int64)
         gaps, gap_slots = np.empty((2, len(lattice.below)), np.int32)
-        targets, named = (np.flatnonzero(chosen).astype(np.int32) for chosen in (self.secrets >= 0, self._seeds))
+        combined = self._seeds & (lattice.itemsets.sizes > 1)  # Nothing bounds a single item.
+        targets, named = (np.flatnonzero(chosen).astype(np.int32) for chosen in (self.secrets >= 0, combined))
         stuck = compiled.hiding.close_leaks(
             *(*self._arrays, lower, proofs, gaps, gap_slots, lattice.itemsets.items, targets, named, self._unseen),
             *(lattice.line, self._steps[0] + STEP_LIMIT, self.betrayed),
         )
         if stuck >= 0:
             raise DarmError(
-                f"Closing the inferences on {list(lattice.spelled(self.secrets[stuck]))} among {len(lattice) - 1:,} "
+                f"Closing the inferences on {list(lattice.named(self.secrets[stuck]))} among {len(lattice) - 1:,} "
                 f"itemsets takes more than {STEP_LIMIT:,} steps, which is the limit. Hide a few of its items instead, "
                 "which hides all that contains them, or publish from a model with a lower --max-length or a higher "
                 "--min-support."

@@ -85,6 +85,7 @@ def test_no_flags_and_nothing_semi_frequent(darm, conn, supplier):
     assert set(supplier.execute(query)[0][0]) == {
         *("items", "size", "count", "support", "antecedent", "consequent", "confidence", "lift", "leverage"),
         *("conviction", "number", "published_at", "baskets", "min_count", "min_confidence"),
+        *("labels", "antecedent_labels", "consequent_labels", "segment"),
     }
 
 
@@ -213,7 +214,7 @@ def test_measures_equal_the_views(darm, conn):
         "rules": "antecedent, consequent, count, support, confidence, lift, leverage, conviction",
         "frequent_itemsets": "items, size, count, support",
     }.items():
-        ours = conn.execute(f"SELECT * FROM shared.{table} ORDER BY 1, 2").fetchall()
+        ours = conn.execute(f"SELECT {columns} FROM shared.{table} ORDER BY 1, 2").fetchall()
         assert ours == conn.execute(f"SELECT {columns} FROM darm.{table} ORDER BY 1, 2").fetchall()
         assert ours
 
