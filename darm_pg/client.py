@@ -10,7 +10,7 @@ from darm_pg import loading, queries, suggesting
 from darm_pg.db import installation, roles
 from darm_pg.db.connection import Database
 from darm_pg.hiding import policies, publishing, sanitizing
-from darm_pg.managing import applying, health, lifecycle, removal
+from darm_pg.managing import applying, health, lifecycle, removal, upgrading
 from darm_pg.native import kernel_cache
 from darm_pg.report import page
 from darm_pg.run import verification, watching, worker
@@ -42,7 +42,7 @@ class Client:
         self.close()
 
     close = _method(Database.close)
-    install = _method(installation.install)
+    install = _method(upgrading.install)
     install_sql = staticmethod(installation.install_sql)
     compile = staticmethod(kernel_cache.compile_all)
     uninstall = _method(removal.uninstall)

@@ -21,30 +21,12 @@ FROM darm.model m, jsonb_to_record(m.settings) AS s (
     decrement text, max_length integer, max_consequent text, max_itemsets bigint, miner text
 );
 
--- Logged rows and markers that no run has consumed yet; NULL if a log table is missing.
-CREATE OR REPLACE FUNCTION darm.pending(model_id integer) RETURNS bigint
-LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    total bigint;
-BEGIN
-    EXECUTE (
-        SELECT 'SELECT ' || coalesce(string_agg(format(
-            '(SELECT coalesce(sum(coalesce(darm_rows, 1)), 0) FROM darm.decrement_%1$s)
-             + (SELECT count(*) FROM darm.increment_%1$s) + (SELECT count(*) FROM darm.marker WHERE capture_id = %1$s)', id), ' + '), '0')
-        FROM darm.capture c WHERE c.model_id = pending.model_id
-    ) INTO total;
-    RETURN total;
-EXCEPTION WHEN undefined_table THEN
-    RETURN NULL;
-END
-$$;
-
 CREATE OR REPLACE VIEW darm.status AS
 SELECT m.name AS model, s.baskets, darm.pending(m.id) AS pending, s.last_success_at,
        failure.reason AS last_error, s.frequent, s.semi_frequent,
        s.model_id IS NULL OR failure.reason IS NOT NULL AS stale,
        (m.settings ->> 'max_itemsets')::bigint AS max_itemsets,
-       edges[1] AS window_start, edges[2] AS window_end
+       edges[1] AS window_start, edges[2] AS window_end, darm.held_back(m.id) AS held_back
 FROM darm.model m
 LEFT JOIN darm.model_state s ON s.model_id = m.id
 CROSS JOIN LATERAL (
@@ -66,12 +48,11 @@ INSERT INTO darm.privilege
 SELECT kind, privileges, object
 FROM unnest(ARRAY['worker', 'analyst']) kind, (VALUES
     ('SELECT', 'darm.models, darm.status, darm.runs'),
-    ('EXECUTE', 'FUNCTION darm.share, darm.pending')
+    ('EXECUTE', 'FUNCTION darm.share')
 ) AS p (privileges, object);
 
 INSERT INTO darm.privilege VALUES
-    ('worker', 'SELECT', 'darm.revision, darm.installation, darm.model, darm.capture'),
-    ('worker', 'SELECT, DELETE', 'darm.marker'),
+    ('worker', 'SELECT', 'darm.revision, darm.installation, darm.model'),
     ('worker', 'SELECT, INSERT, UPDATE, DELETE',
      'darm.model_state, darm.model_array, darm.item, darm.itemset, darm.count_page, darm.count_history, darm.version, darm.run'),
     ('analyst', 'SELECT', 'darm.revision, darm.installation');

@@ -27,7 +27,10 @@ FROM pg_proc WHERE pronamespace = to_regnamespace('darm')
 -- the types, collations, operators and functions that the sources name.
 CREATE OR REPLACE FUNCTION darm.source_objects() RETURNS TABLE (privilege text, object text, relation regclass, schema oid)
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    WITH captured AS (SELECT DISTINCT s.oid, s.name FROM darm.capture c, darm.survey(c.id) s),
+    WITH captured AS (
+        SELECT DISTINCT oid, oid::regclass::text AS name
+        FROM darm.capture c, darm.captured_tables(c.id) JOIN pg_class USING (oid)
+    ),
     fragment (text) AS (
         SELECT name FROM captured
         UNION
@@ -47,7 +50,7 @@ RETURNS TABLE (role regrole, privilege text, object text, relation regclass, is_
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     WITH declared (kind, privileges, name) AS (
         SELECT kind, privileges, name[1] FROM darm.privilege, regexp_matches(object, 'darm\.(\w+)', 'g') name
-        UNION ALL SELECT 'worker', 'SELECT, DELETE', log || id FROM darm.capture, unnest('{decrement_,increment_}'::text[]) log
+        UNION ALL SELECT 'worker', 'SELECT', 'log_' || id FROM darm.log
         UNION ALL SELECT 'worker', 'UPDATE', 'lock_' || id FROM darm.model  -- LOCK needs it. The table has no columns.
         UNION ALL SELECT kind, 'USAGE', '' FROM darm.roles
     )

@@ -11,13 +11,14 @@ from typing import NamedTuple
 
 from psycopg import sql
 
-from darm_pg.capture import log
-from darm_pg.capture.survey import Survey, SurveyedTable
+from darm_pg.capture.log import Unseen, is_among
+from darm_pg.capture.survey import Survey
+from darm_pg.capture.tables import SurveyedTable
 from darm_pg.db.connection import Connection, Quoted, joined, scalar
 from darm_pg.models.source import Column, Tracked
 
 _TYPICAL_ROW_BYTES = 50
-_TRUE = sql.SQL("true")
+_TRUE, _NOTHING = sql.SQL("true"), sql.SQL("")
 
 
 class Member(NamedTuple):
@@ -25,7 +26,9 @@ class Member(NamedTuple):
 
     oid: int
     name: Quoted
-    kind: str = "r"
+    kind: str
+    rows: int
+    """The planner's estimate, or -1 if it has none."""
 
 
 class Rows(NamedTuple):
@@ -50,6 +53,7 @@ class Feed:
     def __init__(self, conn: Connection, tracked: Tracked, root: Member, members: list[Member]) -> None:
         self._conn, self.table, self.columns = conn, tracked.table, tracked.columns
         self.root, self.members = root, members
+        self._indexed: dict[frozenset[str], set[int]] = {}
 
     @classmethod
     def unattached(cls, conn: Connection, tracked: Tracked) -> Feed:
@@ -59,11 +63,13 @@ class Feed:
                    SELECT %s::regclass::oid, true
                    UNION SELECT inhrelid, false FROM pg_inherits JOIN member ON inhparent = member.oid
                    WHERE NOT inhdetachpending)
-               SELECT oid, oid::regclass::text, relkind::text FROM member JOIN pg_class USING (oid)
+               SELECT oid, oid::regclass::text, relkind::text,
+                      CASE WHEN relpages > 0 AND reltuples > 0 THEN reltuples::bigint ELSE -1 END
+               FROM member JOIN pg_class USING (oid)
                ORDER BY NOT is_root, member.oid""",
             [str(tracked.table)],
         )
-        tables = [Member(oid, Quoted(name), kind) for oid, name, kind in found]
+        tables = [Member(oid, Quoted(name), kind, rows) for oid, name, kind, rows in found]
         return cls(conn, tracked, tables[0], [table for table in tables if table.kind == "r"])
 
     @property
@@ -71,9 +77,9 @@ class Feed:
         """Every table of the user's that the relations read."""
         return [member.name for member in self.members]
 
-    @property
+    @cached_property
     def backlog(self) -> Backlog:
-        return Backlog(0, 0, 0)
+        return Backlog(0, 0, self._estimated_rows(self.members))
 
     def present(self, slice_bytes: int | None = None, fewest: int = 1) -> list[Rows]:
         return [
@@ -91,7 +97,7 @@ class Feed:
     def union(self, parts: Sequence[Rows]) -> sql.Composable:
         """The parts as one relation."""
         if not parts:
-            nothing = [_typed(sql.NULL, column) for column in self.columns]
+            nothing = [_typed(sql.NULL, column, _collation(column)) for column in self.columns]
             return sql.SQL("(SELECT {} WHERE false)").format(joined(nothing))
         return sql.SQL("({})").format(joined([part.relation for part in parts], " UNION ALL "))
 
@@ -104,134 +110,131 @@ class Feed:
               AND (SELECT count(DISTINCT a.attnum) FROM generate_series(0, least(i.indnkeyatts, %(count)s) - 1) n
                    JOIN pg_attribute a ON (a.attrelid, a.attnum) = (i.indrelid, i.indkey[n])
                    WHERE a.attname = ANY (%(columns)s) AND a.attcollation = i.indcollation[n]) = %(count)s"""
-        tables = [member.oid for member in self.members]
-        parameters = {"tables": tables, "columns": list(columns), "count": len(set(columns))}
-        return {oid for (oid,) in self._conn.execute(query, parameters)}
+        if (key := frozenset(columns)) not in self._indexed:
+            parameters = {"tables": [member.oid for member in self.members], "columns": list(key), "count": len(key)}
+            self._indexed[key] = {oid for (oid,) in self._conn.execute(query, parameters)}
+        return self._indexed[key]
 
-    def _whole(self, table: Quoted, slice_bytes: int | None, fewest: int) -> list[Rows]:
-        values = [sql.Identifier(column.name) for column in self.columns]
-        return [
-            Rows(self._select(values, table, in_range), size)
-            for in_range, size in self._ranges(table, slice_bytes, fewest)
-        ]
-
-    def _select(self, values: Sequence[sql.Composable], table: Quoted, *conditions: sql.Composable) -> sql.Composable:
-        columns = [_typed(*pair) for pair in zip(values, self.columns, strict=True)]
-        return sql.SQL("(SELECT {} FROM ONLY {} WHERE {})").format(joined(columns), table, joined(conditions, " AND "))
-
-    def _ranges(self, table: Quoted, most_bytes: int | None, fewest: int) -> list[tuple[sql.Composable, int]]:
-        """Conditions that split a table into ranges of pages, and each range's bytes on disk."""
-        if most_bytes is None:
-            return [(_TRUE, 0)]
-        ((size, size_with_toast, page_size),) = self._conn.execute(
-            """SELECT pg_relation_size(t), pg_table_size(t), current_setting('block_size')::integer
-               FROM CAST(%s AS regclass) t""",
-            [str(table)],
-        ).fetchall()
-        pages = size // page_size
-        step = max(1, min(most_bytes * pages // max(1, size_with_toast), -(-pages // fewest)))
-        return [
-            (
-                sql.SQL("ctid >= {} AND ctid < {}").format(f"({start},0)", f"({start + step},0)"),
-                size_with_toast * min(step, pages - start) // pages,
-            )
-            for start in range(0, pages, step)
-        ]
-
-
-class CapturedFeed(Feed):
-    def __init__(self, conn: Connection, survey: Survey) -> None:
-        root = next(table for table in survey.tables if table.is_root)
-        super().__init__(conn, survey.tracked, _member(root), list(map(_member, survey.members)))
-        self._survey = survey
-        self._decrement, self._increment = (
-            Quoted(t(survey.capture).as_string()) for t in (log.decrement, log.increment)
-        )
-
-    @property
-    def tables(self) -> list[Quoted]:
-        return [Quoted(table.name) for table in self._survey.members + self._survey.departed]
-
-    @property
-    def has_news(self) -> bool:
-        survey = self._survey
-        return bool(self._logged[2] or survey.has_markers or survey.joined or survey.departed)
-
-    @cached_property
-    def backlog(self) -> Backlog:
-        deleted, inserted, _ = self._logged
-        return Backlog(
-            deleted + self._estimated_rows(self._survey.departed),
-            inserted + self._estimated_rows(self._survey.joined),
-            self._estimated_rows(self._survey.members),
-        )
-
-    def deleted(self, slice_bytes: int | None = None, fewest: int = 1) -> list[Rows]:
-        parts = self._whole_tables(self._survey.departed, slice_bytes, fewest)
-        if self._logged[0]:
-            parts += self._log_rows(self._decrement, slice_bytes, fewest) + self._packed_rows(slice_bytes)
-        return parts
-
-    def inserted(self, slice_bytes: int | None = None, fewest: int = 1) -> list[Rows]:
-        parts = self._whole_tables(self._survey.joined, slice_bytes, fewest)
-        return parts + (self._log_rows(self._increment, slice_bytes, fewest) if self._logged[1] else [])
-
-    @cached_property
-    def _logged(self) -> tuple[int, int, int]:
-        counts = sql.SQL("SELECT coalesce(sum(coalesce(darm_rows, 1)) FILTER (WHERE {}), 0), count(*) FROM {}")
-        (deleted, one), (inserted, other) = (
-            self._conn.execute(counts.format(self._is_adopted, table)).fetchall()[0]
-            for table in (self._decrement, self._increment)
-        )
-        return deleted, inserted, one + other
-
-    @property
-    def _is_adopted(self) -> sql.Composable:
-        return sql.SQL("darm_table = ANY ({}::oid[])").format("{" + ",".join(map(str, self._survey.adopted)) + "}")
-
-    def _whole_tables(self, tables: list[SurveyedTable], slice_bytes: int | None, fewest: int) -> list[Rows]:
-        return [rows for table in tables for rows in self._whole(Quoted(table.name), slice_bytes, fewest)]
-
-    def _log_rows(self, table: Quoted, slice_bytes: int | None, fewest: int) -> list[Rows]:
-        values = [sql.Identifier(column.name) for column in self.columns]
-        return [
-            Rows(self._select(values, table, in_range, sql.SQL("darm_rows IS NULL"), self._is_adopted), size)
-            for in_range, size in self._ranges(table, slice_bytes, fewest)
-        ]
-
-    def _packed_rows(self, slice_bytes: int | None) -> list[Rows]:
-        """The rows that the decrement holds in arrays."""
-
-        def unpacked(condition: sql.Composable, subscript: str = "") -> sql.Composable:
-            values = [Quoted(f"unnest(darm_packed_{place}{subscript})") for place in range(1, len(self.columns) + 1)]
-            return self._select(values, self._decrement, sql.SQL("darm_rows > 0"), condition)
-
-        if any(column.base_type.endswith("[]") for column in self.columns):
-            return []
-        if slice_bytes is None:
-            return [Rows(unpacked(self._is_adopted))]
-        query = sql.SQL("SELECT ctid::text, darm_rows FROM {} WHERE darm_rows > 0 AND {}")
-        step = max(1, slice_bytes // _TYPICAL_ROW_BYTES)
-        return [
-            Rows(
-                unpacked(sql.SQL("ctid = {}").format(place), f"[{start + 1}:{start + step}]"),
-                min(step, rows - start) * _TYPICAL_ROW_BYTES,
-            )
-            for place, rows in self._conn.execute(query.format(self._decrement, self._is_adopted)).fetchall()
-            for start in range(0, rows, step)
-        ]
-
-    def _estimated_rows(self, tables: list[SurveyedTable]) -> int:
+    def _estimated_rows(self, tables: Sequence[Member | SurveyedTable]) -> int:
         unanalyzed = [table.oid for table in tables if table.rows < 0]
         query = "SELECT sum(pg_relation_size(t))::bigint / %s FROM unnest(%s::oid[]) t"
         guessed = scalar(self._conn, query, [_TYPICAL_ROW_BYTES, unanalyzed]) if unanalyzed else 0
         return int(guessed + sum(max(0, table.rows) for table in tables))
 
+    def _whole(self, table: Quoted, slice_bytes: int | None, fewest: int) -> list[Rows]:
+        columns = joined([_typed(sql.Identifier(column.name), column) for column in self.columns])
+        query = sql.SQL("(SELECT {} FROM ONLY {} WHERE {})")
+        return [
+            Rows(query.format(columns, table, in_range), size)
+            for in_range, size in self._ranges(table, slice_bytes, fewest)
+        ]
+
+    def _ranges(
+        self, table: Quoted, most_bytes: int | None, fewest: int, pages: range | None = None
+    ) -> list[tuple[sql.Composable, int]]:
+        """Conditions that split a table, or some of its pages, into ranges; and each range's bytes on disk."""
+        if most_bytes is None:
+            return [(_on_pages(pages) if pages else _TRUE, 0)]
+        query = """SELECT pg_relation_size(t) / current_setting('block_size')::integer, pg_table_size(t)
+                   FROM CAST(%s AS regclass) t"""
+        ((all_pages, size),) = self._conn.execute(query, [str(table)]).fetchall()
+        pages = pages or range(all_pages)
+        step = max(1, min(most_bytes * all_pages // max(1, size), -(-len(pages) // fewest)))
+        parts = [pages[start : start + step] for start in range(0, len(pages), step)]
+        return [(_on_pages(part), size * len(part) // all_pages) for part in parts]
+
+
+class CapturedFeed(Feed):
+    def __init__(self, conn: Connection, survey: Survey) -> None:
+        super().__init__(conn, survey.tracked, _member(survey.root), list(map(_member, survey.members)))
+        self._survey, self._names = survey, [column.name for column in self.columns]
+
+    @property
+    def tables(self) -> list[Quoted]:
+        return [Quoted(table.name) for table in self._survey.members + self._survey.departed]
+
+    @cached_property
+    def backlog(self) -> Backlog:
+        survey = self._survey
+        return Backlog(
+            sum(one.deleted + one.packed for one in survey.unseen) + self._estimated_rows(survey.departed),
+            sum(one.inserted for one in survey.unseen) + self._estimated_rows(survey.joined),
+            self._estimated_rows(survey.members),
+        )
+
+    def deleted(self, slice_bytes: int | None = None, fewest: int = 1) -> list[Rows]:
+        parts = self._whole_tables(self._survey.departed, slice_bytes, fewest)
+        for one in self._survey.unseen:
+            parts += self._single_rows(one, "D", "old", slice_bytes, fewest) if one.deleted else []
+            parts += self._packed_rows(one, slice_bytes) if one.packed and one.log.has_columns else []
+        return parts
+
+    def inserted(self, slice_bytes: int | None = None, fewest: int = 1) -> list[Rows]:
+        parts = self._whole_tables(self._survey.joined, slice_bytes, fewest)
+        for one in self._survey.unseen:
+            parts += self._single_rows(one, "I", "new", slice_bytes, fewest) if one.inserted else []
+        return parts
+
+    def _whole_tables(self, tables: list[SurveyedTable], slice_bytes: int | None, fewest: int) -> list[Rows]:
+        return [rows for table in tables for rows in self._whole(Quoted(table.name), slice_bytes, fewest)]
+
+    def _single_rows(self, unseen: Unseen, kind: str, side: str, slice_bytes: int | None, fewest: int) -> list[Rows]:
+        log = unseen.log
+        return [
+            Rows(self._logged(unseen, log.fields(side, self._names), in_range, log.is_change(kind, self._names)), size)
+            for in_range, size in self._ranges(log.table, slice_bytes, fewest, unseen.pages)
+        ]
+
+    def _packed_rows(self, unseen: Unseen, slice_bytes: int | None) -> list[Rows]:
+        fields = unseen.log.fields("packed", self._names)
+        is_packed = sql.SQL("{} AND kind = 'P'").format(_on_pages(unseen.pages))
+        if slice_bytes is None:
+            return [Rows(self._logged(unseen, [sql.SQL("unnest({})").format(field) for field in fields], is_packed))]
+        query = sql.SQL("SELECT ctid::text, packed FROM {} WHERE {} AND {}")
+        found = self._conn.execute(query.format(unseen.log.table, is_packed, self._counts(unseen))).fetchall()
+        step, some = max(1, slice_bytes // _TYPICAL_ROW_BYTES), sql.SQL("unnest({}[{}:{}])")
+        return [
+            Rows(
+                self._logged(
+                    unseen,
+                    [some.format(field, start + 1, start + step) for field in fields],
+                    sql.SQL("ctid = {}").format(place),
+                ),
+                min(step, rows - start) * _TYPICAL_ROW_BYTES,
+            )
+            for place, rows in found
+            for start in range(0, rows, step)
+        ]
+
+    def _logged(self, unseen: Unseen, values: Sequence[sql.Composable], *conditions: sql.Composable) -> sql.Composable:
+        columns = [
+            _typed(value, column, _collation(column)) for value, column in zip(values, self.columns, strict=True)
+        ]
+        # OFFSET keeps a caller's filter, and our casts under it, away from the rows of other models and of markers.
+        return sql.SQL("(SELECT {} FROM {} WHERE {} OFFSET 0)").format(
+            joined(columns), unseen.log.table, joined([*conditions, self._counts(unseen)], " AND ")
+        )
+
+    def _counts(self, unseen: Unseen) -> sql.Composable:
+        """Whether a logged row is a change to what the last run counted."""
+        # A partition that darm.drop_partition copied is taken back as of that copy.
+        copied = sql.SQL("(member <> {} OR xid = {} OR pg_visible_in_snapshot(xid, {}))")
+        drops = [copied.format(m.member, m.xid, m.details[2]) for m in self._survey.markers if m.kind == "dropped"]
+        return joined([unseen.log.is_unseen, is_among(self._survey.adopted), *drops], " AND ")
+
 
 def _member(table: SurveyedTable) -> Member:
-    return Member(table.oid, Quoted(table.name), table.kind)
+    return Member(table.oid, Quoted(table.name), table.kind, table.rows)
 
 
-def _typed(value: sql.Composable, column: Column) -> sql.Composable:
+def _on_pages(pages: range) -> sql.Composable:
+    return sql.SQL("ctid >= {} AND ctid < {}").format(f"({pages.start},0)", f"({pages.stop},0)")
+
+
+def _collation(column: Column) -> sql.Composable:
+    return sql.SQL(" COLLATE {}").format(Quoted(column.collation)) if column.collation else _NOTHING
+
+
+def _typed(value: sql.Composable, column: Column, collation: sql.Composable = _NOTHING) -> sql.Composable:
     # A domain over an enum has no equality operator until it is cast.
-    return sql.SQL("{}::{} AS {}").format(value, Quoted(column.base_type), sql.Identifier(column.name))
+    return sql.SQL("{}::{}{} AS {}").format(value, Quoted(column.base_type), collation, sql.Identifier(column.name))

@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Literal, NamedTuple, TypeVar
 
 import psycopg
 from psycopg import sql
 
-from darm_pg.capture import log, triggers
+from darm_pg.capture import triggers
 from darm_pg.capture.feed import CapturedFeed, Feed
+from darm_pg.capture.handover import hand_over
+from darm_pg.capture.interruption import interruption
 from darm_pg.capture.survey import Survey, survey
-from darm_pg.db.connection import Connection, Database, Quoted, joined, scalar, trusted
+from darm_pg.capture.tables import CaptureBroken, Fingerprint
+from darm_pg.db.connection import Connection, Database, Quoted, joined, scalar
 from darm_pg.errors import DarmError, DatabaseError
 from darm_pg.models.model import Model, find_model, load_model, lock_table
 
 Result = TypeVar("Result")
 
 _ATTEMPTS = 20
-# Without these, a worker whose host vanishes would hold its locks for over two hours.
-_KEEPALIVES = (
-    "SET LOCAL tcp_keepalives_idle = 60; SET LOCAL tcp_keepalives_interval = 10; SET LOCAL tcp_keepalives_count = 6; "
-)
 
 
 class Busy(DarmError):
@@ -52,16 +52,26 @@ class Snapshot(NamedTuple):
 
     @property
     def has_news(self) -> bool:
-        """Whether there is anything to acknowledge."""
-        return any(feed.has_news for feed in self.feeds.values() if isinstance(feed, CapturedFeed))
-
-    def acknowledge(self) -> None:
-        """Once the transaction commits, the feeds start from this snapshot."""
-        log.consume(self.conn, self.model.captures)
+        """Whether any row that the model uses has changed, or a partition has joined or left."""
+        return any(
+            one.joined or one.departed or any(news.deleted or news.packed or news.inserted for news in one.unseen)
+            for one in self.surveys
+        )
 
     @property
     def interruption(self) -> str | None:
-        return next((survey.interruption for survey in self.surveys if survey.interruption), None)
+        return interruption(self.surveys)
+
+    def acknowledge(self) -> dict[str, dict[str, Fingerprint]]:
+        """Have the feeds start from this snapshot next time. Returns what to store with that, as `State.adopted`."""
+        if feeds := [one.feed for one in self.surveys if one.unseen or one.has_old_epoch]:
+            self.conn.execute(
+                """UPDATE darm.place p SET snapshot = pg_current_snapshot(), epoch = c.epoch
+                   FROM darm.feed f JOIN darm.capture c ON c.id = f.capture_id
+                   WHERE f.id = p.feed_id AND f.id = ANY (%s)""",
+                [feeds],
+            )
+        return {str(one.feed): one.fingerprints for one in self.surveys}
 
 
 def in_snapshot(
@@ -101,15 +111,24 @@ def _in_snapshot(
         def attempt(expected: Model = model) -> Result:
             with database.transaction(snapshot=True) as conn:
                 snapshot = _begin(database, conn, expected, lock, altered)
-                if lock != "none" and any(survey.unrepaired for survey in snapshot.surveys):
+                if lock != "none" and any(survey.needs_repair for survey in snapshot.surveys):
                     raise _NeedsRepair(snapshot.surveys)
                 return work(snapshot)
 
         try:
             return triggers.patiently(attempt, " or ".join(roots))
         except _NeedsRepair as need:
-            for side in need.surveys:
-                triggers.repair(database, side.capture, side.unrepaired)
+            for one in need.surveys:
+                if one.is_awaited:
+                    triggers.patiently(partial(hand_over, database, one.feed), one.root.name)
+                elif one.needs_repair:
+                    triggers.repair(database, one)
+        except CaptureBroken:
+            if lock != "none":
+                # The triggers must suit the tables even so: the old ones may be slow now, or fail a DELETE.
+                query = sql.SQL("SELECT DISTINCT capture_id FROM darm.feed WHERE model_id = {}").format(model.id)
+                triggers.bring_up_to_date(database, [capture for (capture,) in database.at_once(query)])
+            raise
         except _Moved as moved:
             missing = str(moved)
     if missing:
@@ -126,7 +145,7 @@ def _begin(
         # Before the snapshot: a table that is truncated or rewritten after it would look empty.
         lock_tables(conn, [tracked.table for tracked in expected.source.tracked], only=False)
         model = altered(load_model(conn, expected.name))
-        if (model.id, model.captures) != (expected.id, expected.captures):
+        if (model.id, model.feeds) != (expected.id, expected.feeds):
             raise _Moved
         surveys = survey(conn, model)
         # Partitions that were just attached or have been detached are not locked yet.
@@ -143,16 +162,19 @@ def _begin(
     return Snapshot(database, conn, model, feeds, surveys)
 
 
+def model_lock(model_id: int, *, wait: bool) -> sql.Composed:
+    statement = sql.SQL("SET LOCAL lock_timeout = {}; LOCK TABLE {} IN EXCLUSIVE MODE")
+    return statement.format("10min" if wait else "50ms", lock_table(model_id))
+
+
 def lock_model(conn: Connection, model_id: int, *, wait: bool) -> None:
-    statement = sql.SQL("LOCK TABLE {} IN EXCLUSIVE MODE").format(lock_table(model_id))
     try:
-        timeout = "10min" if wait else "50ms"
-        conn.execute(sql.SQL(_KEEPALIVES + "SET LOCAL lock_timeout = {}; {}").format(timeout, statement))
+        conn.execute(model_lock(model_id, wait=wait))
     except psycopg.errors.LockNotAvailable:
         raise Busy("Another worker has the model. Try again when it has finished.") from None
 
 
-def lock_tables(conn: Connection, names: list[str], *, only: bool) -> None:
+def lock_tables(conn: Connection, names: Sequence[str], *, only: bool) -> None:
     # The wait is shorter than deadlock_timeout, so in a deadlock it is we who give way.
-    tables = joined([trusted(f"ONLY {name}" if only else name) for name in names])
+    tables = joined([sql.SQL("ONLY {}" if only else "{}").format(Quoted(name)) for name in names])
     conn.execute(sql.SQL("SET LOCAL lock_timeout = '500ms'; LOCK TABLE {} IN ACCESS SHARE MODE").format(tables))

@@ -6,7 +6,7 @@ from darm_pg import progress
 from darm_pg.cli.options import with_database
 from darm_pg.db import installation
 from darm_pg.db.connection import Database
-from darm_pg.managing import removal
+from darm_pg.managing import removal, upgrading
 from darm_pg.output import tell
 
 
@@ -20,7 +20,7 @@ def install(database: Database, print_only: bool, allow_published: bool) -> None
         print(installation.install_sql(allow_published=allow_published))
     else:
         with progress.shown():
-            has_changed = installation.install(database, allow_published=allow_published)
+            has_changed = upgrading.install(database, allow_published=allow_published)
         tell("Installed the darm schema." if has_changed else "The darm schema is up to date.")
 
 

@@ -29,6 +29,7 @@ _GAUGES: dict[str, tuple[str, Callable[[Status], float | None]]] = {
         lambda s: s.last_success_at.timestamp() if s.last_success_at else None,
     ),
     "darm_pending_rows": ("Logged rows that no run has consumed.", lambda s: s.pending),
+    "darm_held_back_rows": ("Logged rows that are kept for this model alone.", lambda s: s.held_back),
     "darm_baskets": ("Baskets in the model.", lambda s: s.baskets),
     "darm_frequent_itemsets": ("Frequent itemsets.", lambda s: s.frequent),
     "darm_semi_frequent_itemsets": ("Semi-frequent itemsets.", lambda s: s.semi_frequent),
@@ -69,7 +70,8 @@ def status(
             tell("There are no models. Start with `darm-pg create`.")
         elif output_format or not check or sys.stdout.isatty():
             window = ("window_start", "window_end") if any(one.window_end for one in statuses) else ()
-            print_rows((*_TABLE_COLUMNS, *window), rows, "table")
+            held_back = ("held_back",) if any(one.held_back for one in statuses) else ()
+            print_rows((*_TABLE_COLUMNS, *window, *held_back), rows, "table")
             sys.stdout.flush()
         for one in statuses:
             for label, messages in (("Problem", one.problems), ("Warning", one.warnings)):

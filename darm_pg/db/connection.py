@@ -97,6 +97,15 @@ class Database:
         with translated_errors(), transaction(self.connection, snapshot=snapshot, pinned=pinned) as conn:
             yield conn
 
+    def at_once(self, statements: sql.Composable, *, snapshot: bool = False) -> list[tuple[Any, ...]]:
+        """A whole transaction in one message, so that no lock of it waits for this process. Gives the last rows."""
+        with translated_errors():
+            conn = self.connection
+            cursor = conn.execute(_opening(snapshot, pinned=True) + statements.as_string(conn))
+            while cursor.nextset():
+                pass
+            return cursor.fetchall() if cursor.description else []
+
     def close(self) -> None:
         if conn := self._connections.pop(os.getpid(), None):
             conn.close()
@@ -115,9 +124,13 @@ def _as_json(value: Any) -> str:
 @contextmanager
 def transaction(conn: Connection, *, snapshot: bool = False, pinned: bool = True) -> Iterator[Connection]:
     with conn.transaction():
-        level = "REPEATABLE READ" if snapshot else "READ COMMITTED"
-        conn.execute(f"SET TRANSACTION ISOLATION LEVEL {level}; {_PINNED_SETTINGS if pinned else ''}")
+        conn.execute(_opening(snapshot, pinned=pinned))
         yield conn
+
+
+def _opening(snapshot: bool, *, pinned: bool) -> str:
+    level = "REPEATABLE READ" if snapshot else "READ COMMITTED"
+    return f"SET TRANSACTION ISOLATION LEVEL {level}; {_PINNED_SETTINGS if pinned else ''};"
 
 
 def pin_settings(conn: Connection) -> None:

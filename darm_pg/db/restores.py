@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from darm_pg.db.connection import Connection, Database, Quoted, scalar, translated_errors
+from psycopg import sql
+
+from darm_pg.db.connection import Connection, Database, Quoted, scalar
 from darm_pg.db.owner import as_owner
 from darm_pg.db.script import own_names
 from darm_pg.db.version import has_data, is_current, is_installed
@@ -25,13 +27,16 @@ def clear_leftovers(database: Database) -> None:
     with database.transaction() as conn:
         if not is_installed(conn) or has_data(conn):
             return
+    clear_captures(database)
+
+
+def clear_captures(database: Database) -> None:
+    """Remove all triggers, logs and locks, going by their names alone."""
     with as_owner(database) as conn:
         ours = [f"^({own_names()})$"]
         statements = [one for query in (_TRIGGERS_BY_TABLE, _NUMBERED_OBJECTS) for (one,) in conn.execute(query, ours)]
-    with translated_errors():
-        for statement in statements:
-            # One message is one transaction, so no lock that stops writers waits for this process.
-            database.connection.execute(Quoted(f"SET LOCAL lock_timeout = '200ms'; {statement}"))
+    for statement in statements:
+        database.at_once(sql.SQL("SET LOCAL lock_timeout = '200ms'; {}").format(Quoted(statement)))
 
 
 def record_restored_format(conn: Connection) -> None:

@@ -1,4 +1,4 @@
-"""The private tables. Users query the views instead; each capture also has two log tables of its own."""
+"""The private tables. Users query the views instead; each row of `log` also has a table of its own."""
 
 from __future__ import annotations
 
@@ -33,31 +33,44 @@ model = sa.Table(
     _required("name", sa.Text, unique=True),
     _required("settings", JSONB),
     _required("source", JSONB),
-    _required("captures", ARRAY(sa.Integer)),
+    _required("feeds", ARRAY(sa.Integer)),
     _required("confidence_numerator", sa.BigInteger),
     _required("confidence_denominator", sa.BigInteger),
     _required("created_at", sa.DateTime(timezone=True), server_default=sa.func.now()),
 )
 
+# A captured table. One without a name is a capture of release 0.1.0 that has yet to be removed.
 capture = sa.Table(
     "capture",
     metadata,
     sa.Column("id", sa.Integer, sa.Identity(), primary_key=True),
-    _required("model_id", sa.Integer),
-    _required("table_name", sa.Text),
-    _required("columns", JSONB),
+    sa.Column("table_name", sa.Text, unique=True),
+    _required("epoch", sa.Integer, server_default="0"),
 )
 
-# What triggers have to say besides row images.
-marker = sa.Table(
-    "marker",
+# A log with a `feed_id` holds the changes that were pending for that feed at the upgrade from 0.1.0.
+log = sa.Table(
+    "log",
     metadata,
+    sa.Column("id", sa.Integer, sa.Identity(), primary_key=True),
     _required("capture_id", sa.Integer),
-    _required("table_oid", OID),
-    _required("kind", sa.Text),
-    sa.Column("filenode", OID),
-    sa.Column("fingerprint", sa.Text),
+    sa.Column("feed_id", sa.Integer),
+    _required("columns", JSONB),
+    sa.Column("print", sa.Text),
 )
+
+# What one model needs of one captured table.
+feed = sa.Table(
+    "feed",
+    metadata,
+    sa.Column("id", sa.Integer, sa.Identity(), primary_key=True),
+    _required("model_id", sa.Integer),
+    _required("capture_id", sa.Integer),
+    _required("columns", ARRAY(sa.Text)),
+)
+
+# How far a feed has read. The snapshot is a pg_snapshot in text.
+place = sa.Table("place", metadata, _key("feed_id"), _required("epoch", sa.Integer), _required("snapshot", sa.Text))
 
 # Apart from `model`, so that a worker can write results but not settings.
 model_state = sa.Table(

@@ -175,7 +175,7 @@ def check_reader(conn: Connection, model: Model, audience: str, role: str) -> No
     readable = scalar(
         conn,
         """WITH RECURSIVE self AS (SELECT oid AS role FROM pg_roles WHERE pg_has_role(%(role)s, oid, 'MEMBER')),
-           source AS (SELECT s.oid FROM darm.capture c, darm.survey(c.id) s WHERE c.id = %(capture)s),
+           source AS (SELECT t.oid FROM darm.capture c, darm.captured_tables(c.id) t WHERE c.table_name = %(table)s),
            telling AS (
                SELECT oid FROM pg_class
                WHERE relkind IN ('r', 'p', 'v', 'm')
@@ -190,7 +190,7 @@ def check_reader(conn: Connection, model: Model, audience: str, role: str) -> No
            SELECT 'darm.' || proname FROM self, pg_proc
            WHERE (pronamespace, proname) = ('darm'::regnamespace, 'recommend')
              AND has_function_privilege(role, oid, 'EXECUTE')""",
-        {"role": role, "capture": model.captures[0], "marks": other_marks},
+        {"role": role, "table": str(model.source.tracked[0].table), "marks": other_marks},
     )
     if readable:
         raise DarmError(

@@ -10,7 +10,9 @@ from typing import Literal
 import psycopg
 from psycopg.rows import class_row
 
-from darm_pg.capture.survey import CaptureBroken, Survey, survey
+from darm_pg.capture.interruption import interruption
+from darm_pg.capture.survey import Survey, survey
+from darm_pg.capture.tables import CaptureBroken
 from darm_pg.db.connection import Connection, Database, scalar, translated_errors
 from darm_pg.db.publications import REMEDY, unaccepted_publications
 from darm_pg.errors import DatabaseError, UsageError
@@ -19,6 +21,8 @@ from darm_pg.results.runs import Mode
 
 MAX_PENDING = 1_000_000
 _NEAR_THE_LIMIT = 0.8
+# Models that run one after the other are always a few rows apart.
+_FAR_BEHIND_ROWS, _FAR_BEHIND_SECONDS = 10_000, 3600
 
 
 @dataclass
@@ -39,6 +43,8 @@ class Status:
     warnings: list[str] = field(default_factory=list)
     window_start: datetime | None = None
     window_end: datetime | None = None
+    held_back: int = 0
+    """Logged rows that stay for this model alone, since another one is past them."""
 
     @property
     def ok(self) -> bool:
@@ -75,6 +81,7 @@ def read_statuses(
     conn: Connection, names: list[str], age_limit: float | None = None, max_pending: int = MAX_PENDING
 ) -> list[Status]:
     query = """SELECT model, baskets, pending, last_success_at, last_error, frequent, semi_frequent, max_itemsets,
+                      held_back,
                       CASE WHEN window_start >= '0001-01-02' THEN window_start END AS window_start, window_end,
                       extract(epoch FROM now() - last_success_at)::numeric(20, 3)::float8 AS age_seconds
                FROM darm.status WHERE model = ANY (%s) ORDER BY model"""
@@ -135,6 +142,12 @@ def _judge(one: Status, age_limit: float | None, max_pending: int) -> None:
         one.problems.append(
             f"{one.pending:,} logged rows are waiting, and --max-pending is {max_pending:,}. Run the worker more often."
         )
+    is_behind = one.held_back >= _FAR_BEHIND_ROWS or (one.age_seconds or 0) >= _FAR_BEHIND_SECONDS
+    if one.held_back and (is_behind or one.problems):
+        one.warnings.append(
+            f"It is holding the log back: {one.held_back:,} rows that another model has read are kept for this one. "
+            "Get it running again, or drop it."
+        )
     itemsets = (one.frequent or 0) + (one.semi_frequent or 0)
     if itemsets >= _NEAR_THE_LIMIT * one.max_itemsets:
         one.warnings.append(
@@ -166,7 +179,7 @@ def _inspect_capture(conn: Connection, one: Status) -> None:
     else:
         if model.state:
             _judge_surveys(one, surveys)
-    for table in _orphaned_captures(conn, model):
+    for table in _orphaned_feeds(conn, model):
         one.problems.append(
             f"An `alter` that did not finish left a capture on {table}, whose log no run consumes. "
             f"To remove it, run: darm-pg alter {shlex.quote(model.name)}"
@@ -174,27 +187,31 @@ def _inspect_capture(conn: Connection, one: Status) -> None:
 
 
 def _judge_surveys(one: Status, surveys: list[Survey]) -> None:
+    if any(side.is_awaited for side in surveys):
+        one.capture = "ok"
+        one.warnings.append("Its tables were busy during the upgrade, so its next run moves it to their shared logs.")
+        return
     # A partition that has not been adopted yet has no triggers either, and that is in order.
-    unwatched = [t.name for side in surveys for t in side.unrepaired if t.is_root or t.oid in side.adopted]
-    interruption = next((side.interruption for side in surveys if side.interruption), None)
-    one.capture = "broken" if unwatched else "interrupted" if interruption else "ok"
+    unwatched = [t.name for side in surveys for t in side.unwatched if t.is_root or t.oid in side.adopted]
+    reason = interruption(surveys)
+    one.capture = "broken" if unwatched else "interrupted" if reason else "ok"
     if unwatched:
         one.problems.append(
             f"The capture triggers on {', '.join(unwatched)} are missing or disabled. "
             "The next run repairs them and rebuilds."
         )
-    elif interruption:
-        one.warnings.append(f"The next run rebuilds, because {interruption}.")
+    elif reason:
+        one.warnings.append(f"The next run rebuilds, because {reason}.")
     elif moved := [table.name for side in surveys for table in side.joined + side.departed]:
         one.warnings.append(f"The next run accounts for tables that joined or left the source: {', '.join(moved)}.")
 
 
-def _orphaned_captures(conn: Connection, model: Model) -> list[str]:
-    """The tables of the model's unused captures. One that a running `alter` is about to use looks the same."""
-    query = """SELECT table_name FROM darm.capture
-               WHERE model_id = %s AND id <> ALL (%s) AND NOT EXISTS (
+def _orphaned_feeds(conn: Connection, model: Model) -> list[str]:
+    """The tables of the model's unused feeds. One that a running `alter` is about to use looks the same."""
+    query = """SELECT table_name FROM darm.feed f JOIN darm.capture c ON c.id = f.capture_id
+               WHERE model_id = %s AND f.id <> ALL (%s) AND NOT EXISTS (
                    SELECT FROM pg_locks l JOIN pg_database d ON d.oid = l.database
                    WHERE d.datname = current_database() AND l.relation = to_regclass(%s) AND l.mode = 'ExclusiveLock')
-               ORDER BY id"""
-    rows = conn.execute(query, [model.id, list(model.captures), lock_table(model.id).as_string()])
+               ORDER BY f.id"""
+    rows = conn.execute(query, [model.id, list(model.feeds), lock_table(model.id).as_string()])
     return [table for (table,) in rows]

@@ -10,19 +10,17 @@ from typing import Unpack
 from psycopg import sql
 from psycopg.types.json import Jsonb
 
-from darm_pg.capture import triggers
+from darm_pg.capture import membership
 from darm_pg.capture.snapshot import Snapshot
 from darm_pg.db.connection import Connection, Database, scalar
 from darm_pg.db.installation import install
 from darm_pg.db.owner import as_owner
-from darm_pg.db.publications import refuse_published
 from darm_pg.db.version import is_installed, require_current
 from darm_pg.errors import DarmError, UsageError
-from darm_pg.managing.removal import drop_schema, drop_unbuilt, unused_captures_removed
+from darm_pg.managing.removal import drop_schema, drop_unbuilt, unused_feeds_removed
 from darm_pg.models.model import Model, find_model, load_model, lock_table
 from darm_pg.models.resolve import resolve
 from darm_pg.models.settings import Difference, Options, Settings, bounded_ratio
-from darm_pg.models.source import Tracked
 from darm_pg.models.window import Instant
 from darm_pg.reading.index_advice import missing_indexes
 from darm_pg.results.runs import Run
@@ -87,14 +85,14 @@ def _define(database: Database, model: Model) -> int | None:
         require_current(conn)
         model_id: int | None = scalar(
             conn,
-            """INSERT INTO darm.model (name, settings, source, captures, confidence_numerator, confidence_denominator)
+            """INSERT INTO darm.model (name, settings, source, feeds, confidence_numerator, confidence_denominator)
                VALUES (%s, '{}', '{}', '{}', 0, 1) ON CONFLICT DO NOTHING RETURNING id""",
             [model.name],
         )
         if model_id is not None:
             conn.execute(sql.SQL("CREATE TABLE {} ()").format(lock_table(model_id)))
-            captures = tuple(_define_capture(conn, model_id, side) for side in model.source.tracked)
-            _store_definition(conn, model._replace(id=model_id, captures=captures))
+            model = model._replace(id=model_id)
+            _store_definition(conn, model._replace(feeds=membership.feeds_for(conn, model, model.source)))
             return model_id
         found = load_model(conn, model.name)
     if found.state:
@@ -134,20 +132,14 @@ def alter(database: Database, model: str, *, now: Instant = None, **options: Unp
     settings.check_thresholds()
     settings, source = resolve(database, settings, old.source)
 
-    reusable = {
-        (side.table, side.columns): capture for side, capture in zip(old.source.tracked, old.captures, strict=True)
-    }
-    with unused_captures_removed(database, old.id):
+    with unused_feeds_removed(database, old.id):
         with as_owner(database) as conn:
-            captures = tuple(
-                reusable.pop((side.table, side.columns), 0) or _define_capture(conn, old.id, side)
-                for side in source.tracked
-            )
+            feeds = membership.feeds_for(conn, old, source)
 
         def altered(current: Model) -> Model:
             if current._replace(state=None) != old._replace(state=None):
                 raise DarmError(f"Model {model!r} was changed by another session meanwhile. Try again.")
-            return current._replace(settings=settings, source=source, captures=captures)
+            return current._replace(settings=settings, source=source, feeds=feeds)
 
         advice: list[str] = []
 
@@ -171,28 +163,15 @@ def alter(database: Database, model: str, *, now: Instant = None, **options: Unp
         return Created(maintain(database, model, request), advice)
 
 
-def _define_capture(conn: Connection, model_id: int, side: Tracked) -> int:
-    query = """SELECT relowner::regrole::text FROM pg_class
-               WHERE oid = %s::regclass AND NOT pg_has_role(relowner, 'USAGE')"""
-    if owner := scalar(conn, query, [str(side.table)]):
-        ours = scalar(conn, "SELECT current_user::regrole::text")
-        raise DarmError(
-            f"{side.table} belongs to {owner}, and only its owner can manage its triggers. Connect as {owner} "
-            f"or, since the darm schema belongs to {ours}, have an administrator run: GRANT {owner} TO {ours}"
-        )
-    refuse_published(conn)
-    return triggers.define(conn, model_id, side)
-
-
 def _store_definition(conn: Connection, model: Model) -> None:
     confidence = bounded_ratio(model.settings.min_confidence).as_integer_ratio()
     conn.execute(
-        """UPDATE darm.model SET (settings, source, captures, confidence_numerator, confidence_denominator)
+        """UPDATE darm.model SET (settings, source, feeds, confidence_numerator, confidence_denominator)
            = (%s, %s, %s, %s, %s) WHERE id = %s""",
         [
             Jsonb(model.settings.to_json()),
             Jsonb(model.source.to_json()),
-            list(model.captures),
+            list(model.feeds),
             *confidence,
             model.id,
         ],

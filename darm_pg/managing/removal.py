@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from psycopg import sql
-from psycopg.errors import UndefinedTable
 
-from darm_pg.capture import triggers
-from darm_pg.capture.snapshot import lock_model
+from darm_pg.capture import membership
 from darm_pg.db.connection import Connection, Database, rolled_back, scalar
 from darm_pg.db.owner import as_owner, become_owner
-from darm_pg.db.restores import clear_leftovers
+from darm_pg.db.restores import clear_captures
 from darm_pg.db.script import own_names
 from darm_pg.db.version import has_data, is_current, is_installed
 from darm_pg.errors import DarmError
@@ -32,10 +30,10 @@ def drop(database: Database, model: str) -> None:
 
 def drop_unbuilt(database: Database, model_id: int) -> None:
     """Remove a model unless it has been built, by this session or another."""
-    _drop(database, model_id, "NOT EXISTS (SELECT FROM darm.model_state s WHERE s.model_id = c.model_id)")
+    _drop(database, model_id, membership.UNBUILT)
 
 
-def _drop(database: Database, model_id: int, condition: str = "true") -> None:
+def _drop(database: Database, model_id: int, which: sql.SQL = membership.ALL) -> None:
     def delete_model(conn: Connection) -> None:
         delete = sql.SQL("DELETE FROM {} WHERE model_id = {}")
         for table in (*RESULT_TABLES, "model_state", "run"):
@@ -44,34 +42,7 @@ def _drop(database: Database, model_id: int, condition: str = "true") -> None:
         conn.execute("DELETE FROM darm.model WHERE id = %s", [model_id])
         conn.execute(sql.SQL("DROP TABLE IF EXISTS {}").format(lock_table(model_id)))
 
-    _remove_captures(database, model_id, condition, delete_model)
-
-
-def _remove_captures(
-    database: Database, model_id: int, condition: str, along: Callable[[Connection], None] = lambda conn: None
-) -> None:
-    """Remove the model's captures that meet the condition: a table's triggers at a time, then the rest at once.
-
-    If this stops half-way, the model is still there to be run or dropped.
-    """
-
-    def step() -> bool:
-        with as_owner(database) as conn:
-            # Wait for a worker here, where no writer queues behind us.
-            with suppress(UndefinedTable), conn.transaction():
-                lock_model(conn, model_id, wait=True)
-            query = f"SELECT array_agg(id) FROM darm.capture c WHERE model_id = %s AND {condition}"
-            if not (captures := scalar(conn, query, [model_id])):
-                return False
-            conn.execute("SET LOCAL lock_timeout = '200ms'")
-            if triggers.remove_from_one_table(conn, captures):
-                return True
-            along(conn)
-            triggers.remove(conn, captures)
-            return False
-
-    while triggers.patiently(step, "the source table or its logs"):
-        pass
+    membership.remove_feeds(database, model_id, which, delete_model)
 
 
 def uninstall(database: Database) -> bool:
@@ -79,15 +50,20 @@ def uninstall(database: Database) -> bool:
     with database.transaction() as conn:
         if not is_installed(conn):
             return False
-        if has_data(conn):
-            is_current(conn)
+        is_usable = has_data(conn) and is_current(conn)
         become_owner(conn)
         _refuse_dependents(conn)
         models = [model_id for (model_id,) in conn.execute("SELECT id FROM darm.model")]
         _refuse_used_releases(conn, models)
-    clear_leftovers(database)
-    for model_id in models:
-        _drop(database, model_id)
+    if is_usable:
+        for model_id in models:
+            _drop(database, model_id)
+    else:
+        # The schema is an older release's, or was restored without its data.
+        clear_captures(database)
+        with as_owner(database) as conn:
+            drop_releases(conn, models)
+            conn.execute("DELETE FROM darm.model")
     drop_schema(database)
     return True
 
@@ -140,9 +116,9 @@ def _refuse_dependents(conn: Connection) -> None:
 
 
 @contextmanager
-def unused_captures_removed(database: Database, model_id: int) -> Iterator[None]:
-    """Afterwards remove the old captures or, after a failure, the new ones."""
+def unused_feeds_removed(database: Database, model_id: int) -> Iterator[None]:
+    """Afterwards remove the old feeds or, after a failure, the new ones."""
     try:
         yield
     finally:
-        _remove_captures(database, model_id, "id <> ALL (SELECT unnest(captures) FROM darm.model)")
+        membership.remove_feeds(database, model_id, membership.UNUSED)

@@ -30,7 +30,7 @@ class State(NamedTuple):
     largest_bound: int
     window: Window | None
     adopted: dict[str, Any]
-    """For each capture, the fingerprints of the tables whose rows the counts include."""
+    """For each feed, the fingerprints of the tables whose rows the counts include."""
 
 
 class Model(NamedTuple):
@@ -38,8 +38,8 @@ class Model(NamedTuple):
     name: str
     settings: Settings
     source: Source
-    captures: tuple[int, ...]
-    """The capture of each of the source's sides."""
+    feeds: tuple[int, ...]
+    """One for each tracked table."""
     state: State | None
     """None until the first build."""
 
@@ -67,7 +67,7 @@ def find_model(conn: Connection, name: str) -> Model:
 
 def load_model(conn: Connection, name: str) -> Model:
     row = conn.execute(
-        """SELECT m.id, m.settings, m.source, m.captures, s.version, s.baskets, s.frequent_line,
+        """SELECT m.id, m.settings, m.source, m.feeds, s.version, s.baskets, s.frequent_line,
                   s.semi_frequent_line, s.frequent, s.semi_frequent, s.occurrences, s.largest_bound,
                   s.window_edges, s.adopted
            FROM darm.model m LEFT JOIN darm.model_state s ON s.model_id = m.id WHERE m.name = %s""",
@@ -75,11 +75,11 @@ def load_model(conn: Connection, name: str) -> Model:
     ).fetchone()
     if row is None:
         raise unknown_model(name, model_names(conn))
-    model_id, settings, source, captures, version, baskets, line, semi_line, *totals, edges, adopted = row
+    model_id, settings, source, feeds, version, baskets, line, semi_line, *totals, edges, adopted = row
     state = None
     if version is not None:
         state = State._make([version, baskets, Lines(line, semi_line), *totals, edges and Window(*edges), adopted])
-    return Model(model_id, name, Settings().updated(settings), Source.from_json(source), tuple(captures), state)
+    return Model(model_id, name, Settings().updated(settings), Source.from_json(source), tuple(feeds), state)
 
 
 def unknown_model(name: str, names: list[str]) -> UnknownModel:

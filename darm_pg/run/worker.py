@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Literal
 
-from darm_pg.capture import log, triggers
+from darm_pg.capture import triggers
 from darm_pg.capture.snapshot import Busy, Snapshot, in_snapshot
 from darm_pg.capture.survey import Survey
 from darm_pg.db.connection import Database, scalar, translated_errors
@@ -95,7 +95,7 @@ class _Attempt:
         self.request, self._started = request, time.perf_counter()
         self.plan: Plan | None = None
         self._surveys: list[Survey] = []
-        self._consumed, self._rows_written = False, 0
+        self._rows_written = 0
 
     def commit(self, database: Database, name: str) -> Run:
         lock: Literal["wait", "try"] = "wait" if self.request.wait else "try"
@@ -116,10 +116,10 @@ class _Attempt:
                 return None
             else:
                 run, state = self._carry_out(snapshot, self.plan, window)
-        is_current = self._consumed or not isinstance(self.plan, Republish)
+        is_current = run.mode == "rebuild" or not isinstance(self.plan, Republish)
         if is_current:
             self._surveys = snapshot.surveys
-            state = state._replace(adopted={str(one.capture): one.fingerprints for one in snapshot.surveys})
+            state = state._replace(adopted=snapshot.acknowledge())
         runs.save_state(conn, model.id, state, is_current=is_current)
         request.before_commit(snapshot)
         run.baskets, run.frequent, run.semi_frequent = state.baskets, state.frequent, state.semi_frequent
@@ -140,9 +140,6 @@ class _Attempt:
         else:
             state = work.republish()
         self._rows_written = work.rows_written
-        self._consumed = work.run.mode == "rebuild" or (isinstance(plan, Count) and snapshot.has_news)
-        if self._consumed:
-            snapshot.acknowledge()
         return work.run, state
 
     def tidy(self, database: Database, run: Run) -> None:
@@ -158,10 +155,7 @@ class _Attempt:
                     conn.execute(
                         "ANALYZE (SKIP_LOCKED) darm.model, darm.model_state, darm.item, darm.itemset, darm.count_page"
                     )
-            if self._consumed:
-                log.vacuum(database.connection, [survey.capture for survey in self._surveys])
-            for survey in self._surveys:
-                triggers.tidy(database, survey)
+            triggers.tidy(database, self._surveys)
 
 
 @contextmanager

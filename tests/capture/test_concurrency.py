@@ -94,8 +94,8 @@ def test_a_write_before_every_statement_of_every_command(darm, conn, setup):
             command()
     source.names["item"] = "note"
     source.assert_incremental()
-    # Only removing the old log tables holds a lock from one statement to the next.
-    assert len(waited) <= 2 < 100 < next(steps)
+    assert waited == []
+    assert next(steps) > 100
 
 
 def test_a_second_worker_finds_the_model_busy(darm, other_worker, conn, monkeypatch):
@@ -244,9 +244,10 @@ def test_a_run_that_waited_for_a_rewrite_reads_its_result(darm, conn, dsn):
 def test_a_trigger_that_is_disabled_during_a_run_shows_in_the_next(darm, conn, monkeypatch):
     source = Source(darm, conn)
     unseen = f"""ALTER TABLE lines DISABLE TRIGGER ALL; {DELETE}; DO $$ DECLARE t record; BEGIN
-                 FOR t IN SELECT * FROM darm.wanted_triggers(1, (SELECT style FROM darm.survey(1))) LOOP
+                 FOR t IN SELECT * FROM darm.wanted_trigger JOIN darm.survey(1) USING (style) LOOP
                      EXECUTE format('ALTER TABLE lines ENABLE %s TRIGGER %I',
-                                    CASE t.enabled WHEN 'A' THEN 'ALWAYS' WHEN 'R' THEN 'REPLICA' END, t.name);
+                                    CASE t.enabled WHEN 'A' THEN 'ALWAYS' WHEN 'R' THEN 'REPLICA' END,
+                                    'darm_1_' || t.suffix);
                  END LOOP; END $$"""
     after_the_snapshot(monkeypatch, lambda: conn.execute(unseen))
     assert darm.run()[0].mode == "idle"
@@ -285,6 +286,6 @@ def test_the_logs_do_not_grow_from_run_to_run():
         for _ in range(8):
             conn.execute("INSERT INTO lines SELECT 100, 'a' FROM generate_series(1, 5000)")
             conn.execute("DELETE FROM lines WHERE basket = 100")
-            sizes.append(scalar(conn, "SELECT pg_table_size('darm.increment_1') + pg_table_size('darm.decrement_1')"))
+            sizes.append(scalar(conn, "SELECT pg_table_size('darm.log_1')"))
             source.assert_incremental()
         assert sizes[-1] < 1.5 * sizes[0]

@@ -122,6 +122,7 @@ def test_a_logical_subscriber(server, name, setup):
 def test_a_publication_of_all_tables_stops_no_command(empty_dsn):
     with darm_pg.connect(empty_dsn) as darm, psycopg.connect(empty_dsn, autocommit=True) as conn:
         conn.execute("CREATE PUBLICATION everything FOR ALL TABLES")
+        darm.install(allow_published=True)
         source = Source(darm, conn, f"{PLAIN}; ALTER TABLE lines REPLICA IDENTITY FULL")
         source.assert_capturing()
         source.execute("TRUNCATE lines", ROWS)

@@ -38,11 +38,11 @@ REBUILT = {
         TRIGGERS,
     ),
     "all enabled": (["ALTER TABLE lines ENABLE TRIGGER ALL"], TRIGGERS),
-    "function dropped": (["DROP FUNCTION darm.log_row_1 CASCADE"], TRIGGERS),
-    "log dropped": (["DROP TABLE darm.increment_1 CASCADE"], LOGS),
-    "other log dropped": (["DROP TABLE darm.decrement_1 CASCADE"], LOGS),
-    "log truncated": (["TRUNCATE darm.decrement_1"], LOGS),
-    "log made unlogged": (["ALTER TABLE darm.decrement_1 SET UNLOGGED"], LOGS),
+    "function dropped": (["DROP FUNCTION darm.append_1 CASCADE"], TRIGGERS),
+    "log dropped": (["DROP TABLE darm.log_1 CASCADE"], LOGS),
+    "log rewritten": (["VACUUM FULL darm.log_1"], LOGS),
+    "log truncated": (["TRUNCATE darm.log_1"], LOGS),
+    "log made unlogged": (["ALTER TABLE darm.log_1 SET UNLOGGED"], LOGS),
     "values rewritten": (["ALTER TABLE lines ALTER basket TYPE integer USING basket / 2"], COLUMN),
     "renamed and back": (["ALTER TABLE lines RENAME item TO x", WRITE, "ALTER TABLE lines RENAME x TO item"], COLUMN),
     "dropped and added": (["ALTER TABLE lines DROP item, ADD item text DEFAULT 'a'"], COLUMN),
@@ -190,17 +190,16 @@ def test_an_enum_label_is_renamed(darm, conn):
     assert ("z",) in itemsets(conn, "m")
 
 
-@pytest.mark.parametrize("table", ["decrement_1", "increment_1", "marker"])
-def test_our_tables_cannot_be_dropped_by_mistake(darm, conn, table):
+def test_a_log_cannot_be_dropped_by_mistake(darm, conn):
     source = Source(darm, conn)
     with pytest.raises(psycopg.errors.DependentObjectsStillExist):
-        conn.execute(f"DROP TABLE darm.{table}")
-    source.execute(WRITE, f"DROP TABLE darm.{table} CASCADE", "ALTER TABLE lines RENAME item TO sku", WRITE)
+        conn.execute("DROP TABLE darm.log_1")
+    source.execute(WRITE, "DROP TABLE darm.log_1 CASCADE", "ALTER TABLE lines RENAME item TO sku", WRITE)
     source.execute("DROP SCHEMA darm CASCADE", WRITE)
     assert scalar(conn, "SELECT count(*) FROM pg_trigger WHERE NOT tgisinternal") == 0
 
 
-@pytest.mark.parametrize("table", ["marker", "lock_1"])
+@pytest.mark.parametrize("table", ["lock_1"])
 def test_a_table_of_ours_that_no_run_restores_is_named(darm, conn, table):
     Source(darm, conn).execute(f"DROP TABLE darm.{table} CASCADE", WRITE)
     with pytest.raises(DarmError, match=f'"darm.{table}" does not exist.*uninstall'):
@@ -227,13 +226,13 @@ def test_a_filter_that_fails_on_a_row_that_is_gone(darm, conn):
 
 def test_a_log_that_does_not_add_up_is_noticed(darm, conn):
     source = Source(darm, conn)
-    source.execute(WRITE, "DELETE FROM darm.decrement_1")
+    source.execute(WRITE, "DELETE FROM darm.log_1 WHERE kind = 'U'")
     source.assert_rebuilt("escaped capture")
 
 
 def test_the_weekly_recount_finds_what_left_no_trace(darm, conn):
     source = Source(darm, conn)
-    source.execute("DELETE FROM lines WHERE basket = 3", "DELETE FROM darm.decrement_1")
+    source.execute("DELETE FROM lines WHERE basket = 3", "DELETE FROM darm.log_1 WHERE kind = 'D'")
     a_week_passes = """UPDATE darm.model SET created_at = created_at - interval '169 hours';
                        UPDATE darm.model_state SET last_success_at = last_success_at - interval '169 hours'"""
     conn.execute(a_week_passes)

@@ -50,8 +50,8 @@ def is_cut_short(dsn, command, transactions):
 
 
 def leftovers(conn):
-    query = r"""SELECT relname FROM pg_class WHERE relname ~ '^(decrement|increment|lock)_\d+$'
-                UNION ALL SELECT proname FROM pg_proc WHERE proname ~ '^log_row_'
+    query = r"""SELECT relname FROM pg_class WHERE relname ~ '^(log|lock)_\d+$'
+                UNION ALL SELECT proname FROM pg_proc WHERE proname ~ '^append_'
                 UNION ALL SELECT tgname FROM pg_trigger WHERE NOT tgisinternal"""
     return conn.execute(query).fetchall()
 
@@ -105,9 +105,9 @@ def test_an_alter_that_dies_leaves_the_old_model_or_the_new(darm, conn, dsn):
         conn.execute(f"DELETE FROM lines WHERE basket = {transactions + 1}")
         darm.run()
         source.assert_exact()
-        assert scalar(conn, "SELECT count(*) FROM darm.capture") == 1 or darm.status()[0].problems
+        assert scalar(conn, "SELECT count(*) FROM darm.feed") == 1 or darm.status()[0].problems
         darm.alter("m")
-        assert scalar(conn, "SELECT count(*) FROM darm.capture") == 1
+        assert scalar(conn, "SELECT count(*) FROM darm.feed") == 1
     assert transactions > 8
 
 
@@ -140,7 +140,7 @@ def test_a_run_that_dies_while_it_adopts_and_releases_partitions(darm, conn, dsn
     assert transactions > 6
 
 
-@pytest.mark.parametrize("table", ["darm.decrement_1", "darm.model_state", "darm.run"])
+@pytest.mark.parametrize("table", ["darm.place", "darm.model_state", "darm.run"])
 def test_kill_9_in_the_middle_of_a_run(darm, conn, dsn, table):
     source = Source(darm, conn)
     before = itemsets(conn, "m")

@@ -161,7 +161,7 @@ def test_the_drop_helper_copies_while_the_partition_takes_writes(source, conn, d
         EDIT,
         """CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql
            AS 'BEGIN PERFORM pg_advisory_xact_lock(1); RETURN NULL; END';
-           CREATE TRIGGER stall AFTER INSERT ON darm.marker EXECUTE FUNCTION stall();
+           CREATE TRIGGER stall AFTER INSERT ON darm.log_1 FOR EACH ROW WHEN (NEW.kind = 'M') EXECUTE FUNCTION stall();
            SELECT pg_advisory_lock(1); SET lock_timeout = '1ms'""",
     )
     dropping = in_background(execute_elsewhere, dsn, DROP)

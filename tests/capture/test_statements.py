@@ -191,7 +191,7 @@ def test_the_clock_alone_moves_a_window_both_ways(darm, conn):
         assert_exact(conn, "m", ["a"] * baskets, **THRESHOLDS)
 
 
-def test_two_models_on_one_table_keep_their_own_logs(darm, conn):
+def test_two_models_on_one_table_read_at_their_own_pace(darm, conn):
     source = Source(darm, conn)
     darm.create("other", **LINES, **THRESHOLDS)
     before = itemsets(conn, "m")
@@ -236,5 +236,5 @@ def test_writes_use_no_transaction_ids_of_their_own(darm, conn, dsn):
     with psycopg.connect(dsn) as writer:
         for _ in range(5):
             writer.execute("INSERT INTO lines VALUES (100, 'a'); DELETE FROM lines WHERE basket = 100")
-        logged = "SELECT xmin::text FROM darm.increment_1 UNION SELECT xmin::text FROM darm.decrement_1"
+        logged = "SELECT xmin::text FROM darm.log_1 GROUP BY 1"
         assert len(writer.execute(logged).fetchall()) == 1

@@ -85,7 +85,7 @@ def test_a_worker_runs_rebuilds_verifies_and_repairs(worker, owner, admin):
     run_exactly(worker, admin)
     owner.execute("ALTER TABLE shop.early DISABLE TRIGGER USER; DELETE FROM shop.lines WHERE basket = 2")
     assert run_exactly(worker, admin) == "rebuild"
-    owner.execute("DROP TABLE darm.increment_1 CASCADE; INSERT INTO shop.lines VALUES (1, 'z')")
+    owner.execute("DROP TABLE darm.log_1 CASCADE; INSERT INTO shop.lines VALUES (1, 'z')")
     assert run_exactly(worker, admin) == "rebuild"
     with darm_pg.connect(worker.dsn) as client:
         assert client.rebuild("m").mode == "rebuild"
@@ -125,7 +125,7 @@ def test_a_worker_changes_no_settings_and_no_source(worker):
     assert_denied(
         worker,
         "UPDATE darm.model SET settings = '{}'",
-        "UPDATE darm.capture SET columns = '[]'",
+        "UPDATE darm.feed SET columns = '{}'",
         "DELETE FROM darm.privilege",
         "DELETE FROM darm.granted",
         "DELETE FROM shop.lines",
@@ -163,7 +163,7 @@ def test_an_analyst_reads_results_and_nothing_private(account, darm, admin):
     held = privileges(admin, analyst)
     assert {name for name, _ in held} & tables == {"darm.revision", "darm.installation"}
     assert {privilege for _, privilege in held} == {"USAGE", "SELECT", "EXECUTE"}
-    assert_denied(analyst, "TABLE darm.decrement_1", "TABLE shop.lines", "SELECT darm.repair_triggers(1, 0)")
+    assert_denied(analyst, "TABLE darm.log_1", "TABLE shop.lines", "SELECT darm.repair_triggers(1, 0)")
     admin.execute("DELETE FROM shop.lines WHERE basket = 4")
     with darm_pg.connect(analyst.dsn) as client:
         (status,) = client.status()
@@ -240,7 +240,7 @@ def test_concurrent_grants_and_creates_miss_nothing(worker, account, owner, admi
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(set_up, range(4)))
-    assert ("darm.increment_5", "DELETE") in privileges(admin, worker)
+    assert ("darm.lock_5", "UPDATE") in privileges(admin, worker)
     assert all(privileges(admin, one) == privileges(admin, worker) for one in workers)
 
 

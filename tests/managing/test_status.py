@@ -81,8 +81,8 @@ def test_a_failing_model_keeps_its_result_and_spares_the_others(command, conn, d
     "damage",
     [
         "ALTER TABLE lines DISABLE TRIGGER USER",
-        "DROP TABLE darm.decrement_1 CASCADE",
-        "DROP FUNCTION darm.log_row_1 CASCADE",
+        "DROP TABLE darm.log_1 CASCADE",
+        "DROP FUNCTION darm.append_1 CASCADE",
     ],
 )
 def test_broken_capture_that_a_run_repairs(command, conn, darm, damage):

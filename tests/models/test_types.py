@@ -103,7 +103,7 @@ def test_a_bulk_delete_is_packed_where_its_size_is_known(darm, conn, monkeypatch
     darm.create("m", **LINES, where="note IS NOT NULL", min_count=20)
     conn.execute("DELETE FROM lines WHERE basket % 4 = 0 OR item IS NULL")
     (left,) = conn.execute("SELECT count(*) FROM lines").fetchone()
-    (logged,) = conn.execute("SELECT count(*) FROM darm.decrement_1").fetchone()
+    (logged,) = conn.execute("SELECT count(*) FROM darm.log_1").fetchone()
     assert logged == (3000 - left if type_name in ("numeric", "bytea", "inet", "jsonb", "integer[]") else 201)
     assert darm.status()[0].pending == 3000 - left
     assert darm.verify("m").problems == []
@@ -115,7 +115,7 @@ def test_a_bulk_delete_of_long_values_is_not_packed(darm, conn):
     conn.execute("CREATE TABLE lines (basket integer, item text)")
     darm.create("m", **LINES, min_count=1)
     conn.execute("INSERT INTO lines SELECT n, repeat('x', 300000) FROM generate_series(1, 250) n; DELETE FROM lines")
-    assert conn.execute("SELECT count(*), count(darm_rows) FROM darm.decrement_1").fetchone() == (250, 0)
+    assert conn.execute("SELECT count(*), count(packed) FROM darm.log_1 WHERE kind <> 'I'").fetchone() == (250, 0)
 
 
 def test_a_bulk_delete_of_domains_and_enums(darm, conn):

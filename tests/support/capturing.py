@@ -102,8 +102,10 @@ def wait_until(condition):
 
 
 def wait_for_a_blocked_session(conn):
-    query = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
-    wait_until(lambda: scalar(conn, query))
+    query = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND {}"
+    # darm.lock_briefly waits without queueing.
+    is_blocked = "(wait_event_type = 'Lock' OR wait_event = 'PgSleep' AND query ~ 'darm[.]')"
+    wait_until(lambda: scalar(conn, query.format(is_blocked)))
 
 
 @contextmanager

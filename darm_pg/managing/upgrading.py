@@ -1,0 +1,17 @@
+"""Installing the schema, and then moving older models' capture over to it."""
+
+from __future__ import annotations
+
+from darm_pg.capture.handover import hand_over_all
+from darm_pg.db import installation
+from darm_pg.db.connection import Database
+
+
+def install(database: Database, *, allow_published: bool = False) -> bool:
+    """Create, upgrade or repair the schema; return whether there was anything to do.
+
+    `allow_published` accepts, for good, that a publication replicates darm-pg's tables.
+    """
+    if has_changed := installation.install(database, allow_published=allow_published):
+        hand_over_all(database)
+    return has_changed
