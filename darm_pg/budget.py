@@ -1,11 +1,13 @@
-"""How much memory a command may use."""
+"""How much memory and how many cores a command may use."""
 
 from __future__ import annotations
 
+import math
 import os
 import re
 from contextlib import suppress
 from decimal import Decimal
+from functools import cache
 from pathlib import Path
 
 from darm_pg.errors import UsageError
@@ -37,13 +39,32 @@ def default_budget() -> int:
     return max(SMALLEST_BUDGET, min([machine // 2, *(limit * 3 // 4 for limit in _cgroup_limits())]))
 
 
+@cache
+def cpu_quota() -> float:
+    """A container's limit in cores, rounded up."""
+    quotas = _numbers_in(_cgroup_files("cpu.max"))
+    if old_style := _numbers_in([_CGROUPS / "cpu/cpu.cfs_quota_us", _CGROUPS / "cpu/cpu.cfs_period_us"]):
+        quotas.append([number for numbers in old_style for number in numbers])
+    return min((math.ceil(one[0] / one[1]) for one in quotas if len(one) == 2 and one[0] > 0), default=math.inf)
+
+
 def _cgroup_limits() -> list[int]:
-    files = [_CGROUPS / "memory/memory.limit_in_bytes", _CGROUPS / "memory.max"]
+    files = [_CGROUPS / "memory/memory.limit_in_bytes", *_cgroup_files("memory.max")]
+    return [limit for limits in _numbers_in(files) for limit in limits]
+
+
+def _cgroup_files(name: str) -> list[Path]:
+    """That file of this process's group and of each group above it."""
+    files = [_CGROUPS / name]
     with suppress(OSError):
         for group in re.findall(r"^0::/(.+)$", Path("/proc/self/cgroup").read_text(), re.MULTILINE):
-            files += [_CGROUPS / level / "memory.max" for level in (Path(group), *Path(group).parents)]
-    limits = []
+            files += [_CGROUPS / level / name for level in (Path(group), *Path(group).parents)]
+    return files
+
+
+def _numbers_in(files: list[Path]) -> list[list[int]]:
+    found = []
     for file in files:
         with suppress(OSError, ValueError):  # No such group, or "max".
-            limits.append(int(file.read_text()))
-    return limits
+            found.append([int(word) for word in file.read_text().split()])
+    return found

@@ -13,12 +13,13 @@ SELECT m.name AS model, s."table" AS source_table, s.basket, s.item, s.items, s.
        s.exclude, s.max_basket_size, s.labels, s.label_key, s.label,
        darm.share(s.min_support) AS min_support, s.min_count, darm.share(s.min_confidence) AS min_confidence,
        darm.share(s.decrement) AS decrement, s.max_length, s.max_consequent, s.max_itemsets, m.created_at,
-       s.miner
+       s.miner, s.segment, s.value
 FROM darm.model m, jsonb_to_record(m.settings) AS s (
     "table" text, basket text[], item text, items text, "where" text, header text, header_key text[],
     header_where text, "window" interval, time text, exclude text[], max_basket_size integer,
     labels text, label_key text, label text, min_support text, min_count bigint, min_confidence text,
-    decrement text, max_length integer, max_consequent text, max_itemsets bigint, miner text
+    decrement text, max_length integer, max_consequent text, max_itemsets bigint, miner text,
+    segment text, value text
 );
 
 CREATE OR REPLACE VIEW darm.status AS

@@ -35,8 +35,11 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
         SELECT name FROM captured
         UNION
         SELECT regexp_replace(value #>> '{}', '''[^'']*''', '', 'g')
-        FROM darm.model, unnest('{type,base_type,collation,equals,filter}'::text[]) field,
-             jsonb_path_query(source, ('strict $.**.' || field)::jsonpath, silent => true) value
+        FROM darm.model, unnest('{type,type.name,base_type,collation,equals,filter,sql,view}'::text[]) field,
+             jsonb_path_query(source, ('lax $.**.' || field)::jsonpath, silent => true) value
+        WHERE jsonb_typeof(value) = 'string'
+        UNION
+        SELECT jsonb_array_elements_text(source -> 'search_path') || '.' FROM darm.model
     )
     SELECT 'SELECT', 'TABLE ' || name, oid, NULL::oid FROM captured
     UNION

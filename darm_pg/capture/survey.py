@@ -96,7 +96,7 @@ def survey(conn: Connection, model: Model) -> list[Survey]:
                WHERE f.id = ANY (%s)"""
     rows = conn.cursor(row_factory=dict_row).execute(query, [list(model.feeds)])
     feeds = {fields.pop("table_name"): fields for fields in rows}
-    definition, surveys = definition_print(conn, model.source), []
+    definition, surveys = definition_print(conn, model.source, model.name), []
     for tracked in model.source.tracked:
         if tracked.table not in feeds:
             raise DarmError(f"Model {model.name!r} was altered or dropped by another session meanwhile. Try again.")

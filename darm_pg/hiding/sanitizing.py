@@ -28,7 +28,6 @@ from darm_pg.native import compiled, kernel_cache
 from darm_pg.native.arrays import Flags, Int64s
 from darm_pg.progress import step
 from darm_pg.queries.subject import check_text
-from darm_pg.reading.catalogue import Catalogue
 from darm_pg.reading.dataset import read_dataset
 
 MARGIN = "10%"
@@ -145,13 +144,13 @@ def _too_large(baskets: int, lines: int, sensitive_lines: int) -> DarmError:
 
 
 def _read(snapshot: Snapshot, now: Instant) -> tuple[Model, Baskets, list[str]]:
-    model, catalogue = snapshot.model, Catalogue(snapshot.conn, snapshot.model.source)
-    with read_dataset(snapshot, catalogue, window_at(snapshot.conn, model.settings, model.source, now)) as dataset:
+    model = snapshot.model
+    with read_dataset(snapshot, window_at(snapshot.conn, model.settings, model.source, now)) as dataset:
         # Again, since the source may have grown since the last run.
         _check_memory(snapshot.database, dataset.baskets, int(dataset.item_counts.sum()))
         if (baskets := dataset.whole()) is None:
             raise DarmError("Sanitizing needs all baskets in one Dask worker. Connect without a cluster.")
-    return model, baskets, [catalogue.names[code] for code in dataset.codes.tolist()]
+    return model, baskets, dataset.items.names
 
 
 def _mined(baskets: Baskets, names: list[str], settings: Settings) -> Lattice:

@@ -89,7 +89,7 @@ def _needed(database: Database, name: str, options: dict[str, Any], present: Mod
     settings = Settings().updated({option: value for option, value in options.items() if option != "now"})
     settings.check_thresholds()
     built = present if present and present.state else None
-    settings, source = resolve(database, settings, built and built.source)
+    settings, source = resolve(database, settings, built)
     with database.transaction() as conn:
         window_at(conn, settings, source, options.get("now"))
     if built is None:

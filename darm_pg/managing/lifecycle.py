@@ -130,7 +130,7 @@ def alter(database: Database, model: str, *, now: Instant = None, **options: Unp
         old = find_model(conn, model)
     settings = old.settings.updated(options)
     settings.check_thresholds()
-    settings, source = resolve(database, settings, old.source)
+    settings, source = resolve(database, settings, old)
 
     with unused_feeds_removed(database, old.id):
         with as_owner(database) as conn:
@@ -148,7 +148,7 @@ def alter(database: Database, model: str, *, now: Instant = None, **options: Unp
             advice.extend(missing_indexes(snapshot))
 
         is_longer = (settings.max_length or float("inf")) > (old.settings.max_length or float("inf"))
-        other_baskets = source != old.source or settings.max_basket_size != old.settings.max_basket_size
+        other_baskets = not source.has_rows_of(old.source) or settings.max_basket_size != old.settings.max_basket_size
         reason = "the source changed" if other_baskets else "--max-length was raised" if is_longer else None
         request = Request(
             now=now,

@@ -90,6 +90,15 @@ class Values:
         compiled.values.hash_values(self.data, self.starts, self.lengths, hashes)
         return hashes
 
+    def fixed_order(self) -> Int64s:
+        """An order of distinct values that depends on them alone, and not on the order that they are in."""
+        hashes = self.hashes()
+        order = np.argsort(hashes)
+        is_tied = np.diff(hashes[order]) == 0
+        tied = np.flatnonzero(np.append(is_tied, False) | np.append(False, is_tied))
+        order[tied] = sorted(order[tied], key=lambda i: (hashes[i], self.take(np.array([i])).data.tobytes()))
+        return order
+
     def texts(self, *, integers: bool = False) -> list[str]:
         data = self.data.tobytes()
         pieces = (data[at : at + size] for at, size in zip(self.starts.tolist(), self.lengths.tolist(), strict=True))

@@ -1,14 +1,65 @@
-"""Notices when something other than its tables changes what a source means."""
+"""What a source's meaning rests on besides its tables: views, functions and a search_path."""
 
 from __future__ import annotations
 
-from darm_pg.db.connection import Connection, scalar
-from darm_pg.models.source import Source
+import shlex
+from collections.abc import Sequence
+
+from psycopg import sql
+
+from darm_pg.db.connection import Connection, Quoted, joined, scalar
+from darm_pg.errors import DarmError
+from darm_pg.models.source import Source, View
+
+# A body that is kept as text records nothing of what it calls, so any function that it names counts as called.
+_FUNCTIONS_PRINT = r"""
+    WITH RECURSIVE called (oid) AS (
+        SELECT to_regprocedure(signature)::oid FROM unnest(%(functions)s::text[]) signature
+        UNION
+        SELECT callee.oid
+        FROM called, regexp_matches(pg_get_functiondef(called.oid), '(?:"([^"]+)"|([\w$]+))\s*\(', 'g') word
+        JOIN pg_proc callee ON callee.proname = coalesce(word[1], lower(word[2]))::name
+        WHERE callee.prokind = 'f' AND callee.pronamespace <> 'pg_catalog'::regnamespace
+    )
+    SELECT sha256(textsend(array_agg(definition ORDER BY definition COLLATE "C")::text))::text,
+           (SELECT min(name) FROM unnest(%(path)s::text[]) name
+            WHERE NOT has_schema_privilege(to_regnamespace(name), 'USAGE'))
+    FROM called, pg_get_functiondef(oid) definition"""
 
 
-def definition_print(conn: Connection, source: Source) -> str | None:
-    """Changes when a function that a filter calls is redefined."""
-    query = """SELECT sha256(textsend(array_agg(pg_get_functiondef(to_regprocedure(f)))::text))::text
-               FROM unnest(%s::text[]) f"""
-    functions = [function for side in source.sides for function in side.functions]
-    return scalar(conn, query, [functions]) if functions else None
+def use_search_path(conn: Connection, search_path: Sequence[Quoted]) -> None:
+    """For the rest of the transaction. PostgreSQL's own names always come first."""
+    conn.execute(search_path_setting(search_path))
+
+
+def search_path_setting(search_path: Sequence[Quoted]) -> sql.Composed:
+    schemas = [Quoted("pg_catalog"), *search_path, Quoted("pg_temp")]
+    return sql.SQL("SET LOCAL search_path = {}").format(joined(schemas))
+
+
+def current_view(conn: Connection, name: Quoted) -> View | None:
+    digest = scalar(conn, "SELECT sha256(textsend(pg_get_viewdef(to_regclass(%s))))::text", [name])
+    return View(name, digest) if digest else None
+
+
+def definition_print(conn: Connection, source: Source, model: str) -> str | None:
+    """Changes when a function that the source calls is redefined. A replaced view is for the owner to follow."""
+    alter = f"darm-pg alter {shlex.quote(model)}"
+    for view in source.views:
+        if not (current := current_view(conn, view.view)):
+            raise DarmError(
+                f"The view {view.view} no longer exists. Restore it, re-point the model with `{alter} --table VIEW`, "
+                "or drop the model."
+            )
+        if current != view:
+            raise DarmError(f"The view {view.view} was replaced, or a name in it changed. To follow it, run: {alter}")
+    if not source.functions:
+        return None
+    names = {"functions": list(source.functions), "path": list(source.search_path)}
+    ((digest, closed),) = conn.execute(_FUNCTIONS_PRINT, names).fetchall()
+    if closed:  # PostgreSQL would pass over it in silence, and might find another operator.
+        raise DarmError(
+            f"The functions of {source.name} look names up in schema {closed}, which this role may not use. "
+            f"Have its owner run: GRANT USAGE ON SCHEMA {closed} TO {scalar(conn, 'SELECT quote_ident(current_user)')}"
+        )
+    return f"{digest} {' '.join(source.search_path)}"

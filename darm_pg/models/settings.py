@@ -33,6 +33,8 @@ class Options(TypedDict, total=False):
     header_where: str | None
     window: str | timedelta | None
     time: str | None
+    segment: str | None
+    value: str | None
     exclude: object
     max_basket_size: int | None
     labels: str | None
@@ -75,16 +77,18 @@ def _option(group: Group, metavar: str, meaning: str, default: Any = None) -> An
 
 @dataclass(frozen=True)
 class Settings:
-    table: str = _option("source", "TABLE", "The table that holds the baskets.", "")
+    table: str = _option("source", "TABLE", "The table or view that holds the baskets.", "")
     basket: tuple[str, ...] = _option("source", "COL", "The basket's key; repeat for several columns.", ())
     item: str | None = _option("source", "COL", "The item, in a table with a row per line item.")
-    items: str | None = _option("source", "COL", "The array of items, in a table with a row per basket.")
+    items: str | None = _option("source", "COL", "The array or jsonb array of items, in a table with a row per basket.")
     where: str | None = _option("source", "SQL", "Count only the rows that pass.")
     header: str | None = _option("source", "TABLE", "An orders table that the basket key refers to.")
     header_key: tuple[str, ...] = _option("source", "COL", "The header's key, in --basket's order.", ())
     header_where: str | None = _option("source", "SQL", "Count only baskets whose header passes.")
     window: str | None = _option("source", "INTERVAL", "Count only the last INTERVAL, such as '12 months'.")
     time: str | None = _option("source", "COL", "The window's time column; the header's if there is one.")
+    segment: str | None = _option("source", "COL", "Mine each value, such as each store, by itself.")
+    value: str | None = _option("source", "COL", "A number on each line, such as revenue, to sum for each item.")
     exclude: tuple[str, ...] = _option("source", "ITEM", "Never an item; may repeat.", ())
     max_basket_size: int | None = _option("source", "K", "Leave out baskets with more than K items.")
     labels: str | None = _option("other", "TABLE", "Where items' names are looked up.")
@@ -131,7 +135,7 @@ class Settings:
 
     def check_source(self) -> None:
         if not self.table:
-            raise UsageError("Give --table: the table that holds the baskets.")
+            raise UsageError("Give --table: the table or view that holds the baskets.")
         if bool(self.item) == bool(self.items):
             raise UsageError("Give either --basket and --item (a row per line item) or --items (an array per row).")
         for option, partner in _NEEDS:

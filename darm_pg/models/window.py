@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 import psycopg
 from psycopg import sql
 
-from darm_pg.db.connection import Connection, pin_settings, trusted
+from darm_pg.db.connection import Connection, pin_settings
 from darm_pg.errors import UsageError
 from darm_pg.models.settings import Settings
 from darm_pg.models.source import Source
@@ -27,18 +27,20 @@ class Window(NamedTuple):
         # Workers write the stored edges, so the type must not become SQL that the owner runs.
         return sql.SQL("{}::timestamptz" if self.type == "timestamptz" else "{}::timestamp").format(literal)
 
+    def holds(self, time: sql.Composable) -> sql.Composed:
+        return sql.SQL("({}) BETWEEN {} AND {}").format(time, self.edge(self.start), self.edge(self.end))
+
 
 def window_at(conn: Connection, settings: Settings, source: Source, now: Instant) -> Window | None:
     """The window that ends at `now`, by default the server's clock. The transaction must be pinned."""
-    side = source.sides[-1]
-    if side.time is None:
+    if source.time is None:
         return None
-    edge_type = "timestamptz" if side.column(side.time).base_type == "timestamp with time zone" else "timestamp"
+    edge_type = "timestamptz" if source.time.type.name == "timestamp with time zone" else "timestamp"
     conn.execute("SELECT set_config('TimeZone', %s, true)", [source.time_zone])
     query = sql.SQL(
         """SELECT (now - {0}::interval)::{1}::text, now::{1}::text
            FROM (SELECT coalesce({2}::timestamptz, statement_timestamp()) AS now) instant"""
-    ).format(settings.window, trusted(edge_type), None if now is None else str(now))
+    ).format(settings.window, sql.Identifier(edge_type), None if now is None else str(now))
     try:
         ((start, end),) = conn.execute(query).fetchall()
     except psycopg.DataError as error:

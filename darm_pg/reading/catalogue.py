@@ -2,29 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 
 import numpy as np
 from psycopg import sql
 
 from darm_pg.db.connection import Connection, scalar
 from darm_pg.mining.values import Values
-from darm_pg.models.source import Source, ValueType
+from darm_pg.models.source import ValueType
 from darm_pg.native.arrays import Int32s, Int64s
-from darm_pg.reading.queries import typed
+
+_BYTES_PER_NAME = 150
 
 
 class Catalogue:
-    """Item names by code. An item keeps the spelling under which it was first seen."""
+    """Names by code, for the values that are met. `known` is asked only if equal values can differ in spelling."""
 
-    def __init__(self, conn: Connection, source: Source, names: Sequence[str] = ()) -> None:
-        self._conn, self._type = conn, source.item_type
+    def __init__(
+        self,
+        conn: Connection,
+        kind: ValueType,
+        known: Callable[[], Iterable[str]] = tuple,
+        excluded: Sequence[str] = (),
+    ) -> None:
+        self._conn, self._type, self._known = conn, kind, cache(lambda: list(known()))
         self._seen, self._seen_codes = Values.concatenate([]), np.empty(0, np.int32)
-        self.names = list(names)
-        self._codes = dict(zip(self.names, range(len(self.names)), strict=True)) | dict.fromkeys(source.excluded, -1)
+        self.names: list[str] = []
+        self._codes = dict.fromkeys(excluded, -1)
+
+    @property
+    def size(self) -> int:
+        """About the bytes that it holds."""
+        return 4 * len(self._seen.data) + _BYTES_PER_NAME * len(self._seen)
 
     def codes(self, spellings: Values) -> Int32s:
-        """Each spelling's code, or -1 if it is excluded. New items get the next codes."""
+        """Each spelling's code, or -1 if it is excluded. New values get the next codes."""
+        if not len(spellings):
+            return np.empty(0, np.int32)
         seen, both = len(self._seen), Values.concatenate([self._seen, spellings])
         positions, firsts = both.factorize()
         names = both.take(firsts[seen:]).texts(integers=self._type.form == "integer")
@@ -32,15 +47,17 @@ class Catalogue:
         return self._seen_codes[positions[seen:]]
 
     def codes_of_names(self, names: Sequence[str]) -> Int32s:
+        """A value keeps the spelling under which it is known, or else was first met."""
         new = sorted({name for name in names if name not in self._codes})
         equals = new
         if new and self._type.form == "loose":
-            candidates = [*self._codes, *new]
-            equals = [candidates[i] for i in first_equals(self._conn, self._type, candidates)[len(self._codes) :]]
+            candidates = [*self._codes, *self._known(), *new]
+            equals = [candidates[i] for i in first_equals(self._conn, self._type, candidates)[-len(new) :]]
         for name, equal in zip(new, equals, strict=True):
-            self._codes[name] = len(self.names) if name == equal else self._codes[equal]
-            if name == equal:
-                self.names.append(name)
+            if equal not in self._codes:
+                self._codes[equal] = len(self.names)
+                self.names.append(equal)
+            self._codes[name] = self._codes[equal]
         return np.array([self._codes[name] for name in names], np.int32)
 
 
@@ -52,7 +69,7 @@ def first_equals(conn: Connection | None, value_type: ValueType, spellings: list
 def _for_each(conn: Connection | None, expression: str, value_type: ValueType, spellings: list[str]) -> Int32s:
     """Have PostgreSQL compute an integer from each value of a type that only it understands."""
     assert conn is not None
-    value = typed(sql.Identifier("spelling"), value_type).as_string(conn).replace("%", "%%")
+    value = value_type.cast(sql.Identifier("spelling")).as_string(conn).replace("%", "%%")
     query = f"""SELECT string_agg(int4send(result::integer), '' ORDER BY position)
                 FROM (SELECT position, {expression.format(value)} AS result
                       FROM unnest(%b::text[]) WITH ORDINALITY AS s (spelling, position)) computed"""
@@ -80,6 +97,11 @@ def key_codes(conn: Connection | None, key_types: Sequence[ValueType], columns: 
             codes = first_equals(conn, key_type, column.take(firsts).texts())[codes]
         per_column.append(codes)
     if len(per_column) > 1:
-        offsets = np.arange(len(codes) + 1) * len(per_column)
-        codes, firsts = Values.from_segments(offsets, np.column_stack(per_column).ravel()).factorize()
+        codes, firsts = combined(per_column)
     return codes, len(firsts)
+
+
+def combined(columns: Sequence[Int32s]) -> tuple[Int32s, Int32s]:
+    """A code for each row of some columns of codes, and where each code first occurs."""
+    offsets = np.arange(len(columns[0]) + 1) * len(columns)
+    return Values.from_segments(offsets, np.column_stack(columns).ravel()).factorize()

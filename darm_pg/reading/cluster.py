@@ -12,12 +12,13 @@ from typing import Any
 
 from darm_pg.budget import working_bytes
 from darm_pg.capture.snapshot import Snapshot
-from darm_pg.db.connection import Connection, Database, translated_errors, trusted
+from darm_pg.db.connection import Connection, Database, Quoted, translated_errors
 from darm_pg.errors import DarmError, DatabaseError
 from darm_pg.mining.baskets import Baskets
 from darm_pg.reading.engine import Access, Handle, size_of
-from darm_pg.reading.fetching import Sent, export_snapshot, joined_snapshot, run_query
+from darm_pg.reading.fetching import Exported, Sent, export_snapshot, joined_snapshot, run_query
 from darm_pg.reading.rows import Rows
+from darm_pg.reading.tasks import Block
 from darm_pg.version import __version__
 
 try:
@@ -32,15 +33,14 @@ except ImportError:
 _PATIENCE_SECONDS = 15
 
 # Dask decides what to spill and where to run by these sizes.
-sizeof.register((Rows, Baskets), size_of)
+sizeof.register((Rows, Baskets, Block), size_of)
 
 
 @dataclass(frozen=True)
 class _WorkerAccess:
     """Holds no credentials: each worker connects as its own environment says."""
 
-    snapshot_id: str
-    tables: list[str]
+    exported: Exported
     release: str
 
     @contextmanager
@@ -50,7 +50,7 @@ class _WorkerAccess:
         with translated_errors(), ExitStack() as stack:
             try:
                 with translated_errors():
-                    conn = stack.enter_context(joined_snapshot(Database(), self.snapshot_id, self.tables))
+                    conn = stack.enter_context(joined_snapshot(Database(), self.exported))
             except DatabaseError as error:
                 raise DarmError(
                     f"A Dask worker could not read the table: {error}\nEach worker's DARM_DSN or PG* variables must "
@@ -61,7 +61,7 @@ class _WorkerAccess:
     def read(self, queries: Sequence[str]) -> Iterator[Sent]:
         with self.connection() as conn:
             for query in queries:
-                yield run_query(conn, trusted(query))
+                yield run_query(conn, Quoted(query))
 
 
 class _ClusterEngine:
@@ -69,7 +69,7 @@ class _ClusterEngine:
         self._client = client
         client.wait_for_workers(1, timeout=_PATIENCE_SECONDS)
         workers = client.run(_describe_worker).values()
-        self.access: Access = _WorkerAccess(*export_snapshot(snapshot), __version__)
+        self.access: Access = _WorkerAccess(export_snapshot(snapshot), __version__)
         # Half of a worker is left for the data that Dask holds.
         limits = [limit // 2 // threads for limit, threads in workers if limit]
         self.task_bytes = min([working_bytes(snapshot.database.memory), *limits])

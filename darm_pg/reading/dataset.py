@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -15,38 +15,43 @@ from darm_pg.errors import DarmError
 from darm_pg.mining.baskets import Baskets, inverse, ranking
 from darm_pg.mining.miner import Explosion, Goal
 from darm_pg.mining.tracked import Forest, Tracked
-from darm_pg.models.model import Model
 from darm_pg.models.window import Window
 from darm_pg.native.arrays import Int64s, even_ranges, offsets_of
+from darm_pg.native.threads import threads_within
 from darm_pg.progress import step
 from darm_pg.reading import tasks
-from darm_pg.reading.catalogue import Catalogue
+from darm_pg.reading.assembly import Terms
 from darm_pg.reading.engine import Engine, Handle, engine_for
-from darm_pg.reading.queries import Slice
-from darm_pg.reading.slicing import all_slices
+from darm_pg.reading.fetching import reading
+from darm_pg.reading.naming import NONE_KNOWN, Known, Naming
+from darm_pg.reading.queries import SourceQueries
+from darm_pg.reading.shape import Shape
+from darm_pg.reading.slicing import Slice, all_slices
 
 # Memory per byte of table, at worst: narrow rows whose keys come in no order.
 _PER_BYTE_ON_DISK = 4
 # Mining needs this many bytes per item of the baskets, per basket, and per occurrence of a home.
 _PER_ITEM, _PER_BASKET, _PER_HOLDER = 7, 24, 4
 _PIECE_ON_DISK = 2 << 20
+# Every thread has a few arrays with an entry for each item. Those of all threads may take a quarter of the room.
+_PER_NAME_AND_THREAD = 4 * 40
+_PAIRS_WORTH_ADDING_UP = 200_000
 
 
 class Dataset:
-    def __init__(self, engine: Engine, model: Model, catalogue: Catalogue, slices: Sequence[Slice]) -> None:
-        self._engine = engine
-        blocks, summaries = _unzipped(_assembled(engine, model, catalogue, slices))
-        self.baskets = self.largest = 0
-        counts = np.zeros(len(catalogue.names), np.int64)
-        for summary in engine.results(summaries):
-            self.baskets, self.largest = self.baskets + summary.baskets, max(self.largest, summary.largest)
-            counts += summary.item_counts
-        self.codes = ranking(counts)
-        """The catalogue's code of each rank."""
-        self.item_counts: Int64s = counts[self.codes]
-        ranks = engine.shared(inverse(self.codes, len(counts)))
+    """Items are known by their rank: the commonest is 0."""
+
+    def __init__(self, engine: Engine, naming: Naming, blocks: list[Handle], total: tasks.Summary) -> None:
+        self._engine, order = engine, ranking(total.counts)
+        self.items = naming.items(total.pairs[order])
+        self.item_counts: Int64s = total.counts[order]
+        self.values = total.values.take(order).decimals() if total.values else None
+        self.segment_baskets = total.segment_baskets
+        """N for each of `items.segment_names`. It is 0 where a segment's rows were read, but none counts."""
+        self.baskets, self.largest = int(total.segment_baskets.sum()), total.largest
+        ranks = engine.shared((total.pairs, inverse(order, len(order))))
         self._blocks, weights = _unzipped(engine.keep([engine.task(tasks.rank, b, ranks) for b in blocks], 2))
-        self._weights = sum(engine.results(weights), np.zeros(len(self.codes), np.int64))
+        self._weights = sum(engine.results(weights), np.zeros(len(order), np.int64))
         self._whole: Baskets | None = None
 
     def mine(self, goal: Goal) -> Tracked:
@@ -117,15 +122,26 @@ class Dataset:
 
 @contextmanager
 def read_dataset(
-    snapshot: Snapshot, catalogue: Catalogue, window: Window | None, *, at_last_run: bool = False
+    snapshot: Snapshot, window: Window | None, known: Known = NONE_KNOWN, *, at_last_run: bool = False
 ) -> Iterator[Dataset]:
-    slices = all_slices(snapshot, window, at_last_run=at_last_run)
-    with engine_for(snapshot, len(slices)) as engine:
-        yield Dataset(engine, snapshot.model, catalogue, slices)
+    queries = SourceQueries(snapshot)
+    naming = Naming(queries, known)
+    with reading(snapshot):
+        slices = all_slices(queries, window, at_last_run=at_last_run)
+        with engine_for(snapshot, len(slices)) as engine:
+            step(f"Reading {snapshot.model.source.name}")
+            codes, pieces = _read(engine, queries.shape, naming, slices)
+            terms = naming.terms(before=at_last_run, after=not at_last_run)
+            step("Forming baskets")
+            with threads_within(engine.task_bytes // (1 + terms.name_count * _PER_NAME_AND_THREAD)):
+                blocks, summaries = _unzipped(_assembled(engine, queries.shape, codes, terms, pieces))
+                total = _total(engine.results(summaries))
+            with threads_within(engine.task_bytes // (1 + len(total.pairs) * _PER_NAME_AND_THREAD)):
+                yield Dataset(engine, naming, blocks, total)
 
 
-def _assembled(engine: Engine, model: Model, catalogue: Catalogue, slices: Sequence[Slice]) -> list[list[Handle]]:
-    """Read each row once, bring each basket's rows together, and form a block of baskets from each bucket."""
+def _read(engine: Engine, shape: Shape, naming: Naming, slices: Sequence[Slice]) -> tuple[Handle, list[list[Handle]]]:
+    """Read each row once. Gives the codes of each batch's spellings, and for each bucket its piece of each batch."""
     on_disk = sum(one.size for one in slices)
     # Small tasks stay in the processor's caches, but each batch sends a piece to each bucket.
     size = min(engine.task_bytes // engine.threads // _PER_BYTE_ON_DISK, math.isqrt(on_disk * _PIECE_ON_DISK) + 1)
@@ -133,15 +149,31 @@ def _assembled(engine: Engine, model: Model, catalogue: Catalogue, slices: Seque
     buckets = math.ceil(max(1, on_disk) / size / tasks_at_once) * tasks_at_once
     batches = even_ranges(offsets_of(np.array([one.size for one in slices], np.int64)), buckets)
     queries = [one.query.as_string() for one in slices]
+    reads = [engine.task(tasks.read, engine.access, shape, tuple(queries[a:b]), buckets) for a, b in batches]
+    read = engine.keep(reads, 1 + buckets)
+    codes = tuple(tuple(map(naming.codes, own)) for own in engine.results([outputs[0] for outputs in read]))
+    return engine.shared(codes), [[outputs[1 + bucket] for outputs in read] for bucket in range(buckets)]
 
-    step(f"Reading {model.source.lines.table}")
-    reading = [engine.task(tasks.read, engine.access, model.source, tuple(queries[a:b]), buckets) for a, b in batches]
-    read = engine.keep(reading, 1 + buckets)
-    codes = tuple(catalogue.codes(part) for own in engine.results([outputs[0] for outputs in read]) for part in own)
-    step("Forming baskets")
-    arguments = (engine.access, model, engine.shared(codes), len(catalogue.names))
-    pieces = [[outputs[1 + bucket] for outputs in read] for bucket in range(buckets)]
-    return engine.keep([engine.task(tasks.assemble, *arguments, own) for own in pieces], 2)
+
+def _assembled(
+    engine: Engine, shape: Shape, codes: Handle, terms: Terms, pieces: list[list[Handle]]
+) -> list[list[Handle]]:
+    """Bring each basket's rows together, and form a block of baskets from each bucket."""
+    if shape.heads and shape.heads.basket and (buckets := len(pieces)) > 1:
+        regrouping = [engine.task(tasks.regroup, engine.access, shape, codes, buckets, own) for own in pieces]
+        pieces = list(map(list, zip(*engine.keep(regrouping, buckets), strict=True)))
+        shape, codes = shape.regrouped, None
+    shared = engine.shared(terms)
+    return engine.keep([engine.task(tasks.assemble, engine.access, shape, codes, shared, own) for own in pieces], 2)
+
+
+def _total(summaries: Iterable[tasks.Summary]) -> tasks.Summary:
+    waiting: list[tasks.Summary] = []
+    for summary in summaries:
+        waiting.append(summary)
+        if sum(len(one.pairs) for one in waiting) > _PAIRS_WORTH_ADDING_UP + 2 * len(waiting[0].pairs):
+            waiting = [tasks.Summary.total(waiting)]
+    return waiting[0] if len(waiting) == 1 else tasks.Summary.total(waiting)
 
 
 def _unzipped(pairs: list[list[Handle]]) -> tuple[list[Handle], list[Handle]]:

@@ -12,7 +12,7 @@ from typing import IO, Any, Protocol
 
 from darm_pg.budget import working_bytes
 from darm_pg.capture.snapshot import Snapshot
-from darm_pg.db.connection import Connection, trusted
+from darm_pg.db.connection import Connection, Quoted
 from darm_pg.errors import DarmError
 from darm_pg.native.arrays import return_freed_memory
 from darm_pg.native.threads import core_count, in_parallel
@@ -72,7 +72,7 @@ class _LocalAccess:
         return self.readers.borrowed()
 
     def read(self, queries: Sequence[str]) -> Iterator[Sent]:
-        return (self.readers.run(trusted(query)) for query in queries)
+        return (self.readers.run(Quoted(query)) for query in queries)
 
 
 @dataclass(frozen=True)

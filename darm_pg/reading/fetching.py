@@ -7,14 +7,16 @@ import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import psycopg
 from psycopg import sql
+from psycopg.pq import TransactionStatus
 
 from darm_pg.capture.snapshot import Snapshot
-from darm_pg.db.connection import Connection, Database, joined, scalar, transaction, trusted
+from darm_pg.db.connection import Connection, Database, Quoted, joined, scalar, transaction
 from darm_pg.errors import DatabaseError
+from darm_pg.models.definition import search_path_setting
 from darm_pg.native.threads import core_count
 
 Sent: TypeAlias = list[tuple[Any, ...]]
@@ -22,38 +24,60 @@ Sent: TypeAlias = list[tuple[Any, ...]]
 # More would take more than a polite share of a production server.
 MAX_CONNECTIONS = 4
 
-# Nested loops are only wanted where a query spells one out. A server's parallel workers would compete
-# with our own connections, and the generous work_mem is for the set of touched keys.
-_PLANNER_SETTINGS = """
-    SET LOCAL enable_nestloop = off; SET LOCAL max_parallel_workers_per_gather = 0; SET LOCAL work_mem = '64MB'
-"""
-_USUAL_SETTINGS = "SET LOCAL enable_nestloop TO DEFAULT; SET LOCAL max_parallel_workers_per_gather TO DEFAULT"
+# Nested loops are only wanted where a query spells one out, and the generous work_mem is for sets of keys.
+_SETTINGS = "SET LOCAL enable_nestloop = off; SET LOCAL work_mem = '64MB'; "
+# A server's parallel workers would compete with our own connections.
+_ALONE = "SET LOCAL max_parallel_workers_per_gather = 0; "
+_USUAL_SETTINGS = "SET LOCAL enable_nestloop TO DEFAULT; SET LOCAL max_parallel_workers_per_gather TO DEFAULT; "
+
+
+class Exported(NamedTuple):
+    """What another connection needs in order to join a snapshot."""
+
+    id: str
+    tables: list[Quoted]
+    search_path: tuple[Quoted, ...]
+
+
+@contextmanager
+def reading(snapshot: Snapshot, *, parallel: bool = False) -> Iterator[None]:
+    """The settings that a source's queries rely on, for the snapshot's own connection."""
+    settings = sql.SQL(_SETTINGS if parallel else _SETTINGS + _ALONE)
+    snapshot.conn.execute(settings + search_path_setting(snapshot.model.source.search_path))
+    try:
+        yield
+    finally:
+        if snapshot.conn.info.transaction_status == TransactionStatus.INTRANS:
+            snapshot.conn.execute(sql.SQL(_USUAL_SETTINGS) + search_path_setting(()))
 
 
 def run_query(conn: Connection, query: sql.Composable) -> Sent:
     return conn.execute(sql.Composed([query]), binary=True).fetchall()
 
 
-def export_snapshot(snapshot: Snapshot) -> tuple[str, list[str]]:
-    """What another connection needs in order to join this snapshot: its id and the tables to lock."""
-    return scalar(snapshot.conn, "SELECT pg_export_snapshot()"), list(map(str, snapshot.tables))
+def export_snapshot(snapshot: Snapshot) -> Exported:
+    snapshot_id = scalar(snapshot.conn, "SELECT pg_export_snapshot()")
+    return Exported(snapshot_id, snapshot.tables, snapshot.model.source.search_path)
 
 
 @contextmanager
-def joined_snapshot(database: Database, snapshot_id: str, tables: Sequence[str]) -> Iterator[Connection]:
+def joined_snapshot(database: Database, exported: Exported) -> Iterator[Connection]:
     """A connection that sees what the exporter sees."""
     with database.open() as conn, transaction(conn, snapshot=True):
-        conn.execute(sql.SQL("SET TRANSACTION SNAPSHOT {}").format(snapshot_id))
-        if tables:
+        conn.execute(sql.SQL("SET TRANSACTION SNAPSHOT {}").format(exported.id))
+        if exported.tables:
             # Behind DDL that waits for the exporter, waiting would be a deadlock that the server cannot see.
-            only = joined([trusted(f"ONLY {table}") for table in tables])
+            only = joined([sql.SQL("ONLY {}").format(table) for table in exported.tables])
             conn.execute(sql.SQL("LOCK TABLE {} IN ACCESS SHARE MODE NOWAIT").format(only))
-        conn.execute(_PLANNER_SETTINGS)
+        conn.execute(sql.SQL(_SETTINGS + _ALONE) + search_path_setting(exported.search_path))
         yield conn
 
 
 class Readers:
-    """Connections for threads to borrow. Further ones help once they are open; the snapshot's own suffices."""
+    """Connections for threads to borrow. Further ones help once they are open; the snapshot's own suffices.
+
+    Use them within `reading`.
+    """
 
     def __init__(self, snapshot: Snapshot, wanted: int) -> None:
         self.count = max(1, min(wanted, MAX_CONNECTIONS, core_count()))
@@ -70,8 +94,7 @@ class Readers:
             exported = export_snapshot(self._snapshot)
             for _ in range(self.count - 1):
                 # Daemons, since one may still be queueing at a pooler when the work is done.
-                threading.Thread(target=self._lend_connection, args=exported, daemon=True).start()
-        self._snapshot.conn.execute(_PLANNER_SETTINGS)
+                threading.Thread(target=self._lend_connection, args=[exported], daemon=True).start()
         self._idle.put(self._snapshot.conn)
         return self
 
@@ -84,8 +107,6 @@ class Readers:
         self._is_done.set()
         for thread in self._helping:
             thread.join()
-        if failure is None:
-            self._snapshot.conn.execute(_USUAL_SETTINGS)
 
     @contextmanager
     def borrowed(self) -> Iterator[Connection]:
@@ -110,10 +131,10 @@ class Readers:
         """Start the queries now, and give their rows in order."""
         return self._threads.map(self.run, queries)
 
-    def _lend_connection(self, snapshot_id: str, tables: list[str]) -> None:
+    def _lend_connection(self, exported: Exported) -> None:
         with (
             suppress(psycopg.Error, DatabaseError),
-            joined_snapshot(self._snapshot.database, snapshot_id, tables) as conn,
+            joined_snapshot(self._snapshot.database, exported) as conn,
         ):
             self._helping.append(threading.current_thread())
             self._idle.put(conn)

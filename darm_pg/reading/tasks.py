@@ -3,65 +3,119 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from darm_pg.db.connection import Connection
 from darm_pg.mining.baskets import Baskets
 from darm_pg.mining.miner import Goal, mine_homes
 from darm_pg.mining.tracked import Forest
-from darm_pg.mining.values import Values
-from darm_pg.models.model import Model
-from darm_pg.models.source import Source
 from darm_pg.native import compiled
-from darm_pg.native.arrays import Int32s, Int64s, offsets_of
-from darm_pg.reading.assembly import Assembly
+from darm_pg.native.arrays import Int32s, Int64s, concatenated, offsets_of
+from darm_pg.reading.amounts import Amounts
+from darm_pg.reading.assembly import Assembly, Terms
 from darm_pg.reading.catalogue import key_hashes
 from darm_pg.reading.engine import Access
-from darm_pg.reading.rows import Rows, decode
+from darm_pg.reading.heads import keyed
+from darm_pg.reading.rows import Codes, Rows, Spellings, decode
+from darm_pg.reading.shape import Shape
+
+
+@dataclass(frozen=True)
+class Block:
+    """Whole baskets, whose items are places in `pairs`, as in `Assembly`."""
+
+    baskets: Baskets
+    pairs: Int64s
 
 
 @dataclass(frozen=True)
 class Summary:
-    baskets: int
+    segment_baskets: Int64s
     largest: int
-    item_counts: Int64s
+    pairs: Int64s
+    """Sorted: the items that occur."""
+    counts: Int64s
+    values: Amounts | None
+
+    @classmethod
+    def total(cls, parts: Sequence[Summary]) -> Summary:
+        pairs, places = np.unique(concatenated([part.pairs for part in parts], np.int64), return_inverse=True)
+        counts = np.bincount(places, concatenated([part.counts for part in parts], np.int64), len(pairs))
+        amounts = [part.values for part in parts if part.values]
+        values = Amounts.concatenate(amounts).summed(places, len(pairs)) if amounts else None
+        segment_baskets = np.sum([part.segment_baskets for part in parts], axis=0)
+        return cls(segment_baskets, max(part.largest for part in parts), pairs, counts.astype(np.int64), values)
 
 
-def _has_loose_keys(source: Source) -> bool:
-    return any(key_type.form == "loose" for key_type in source.key_types)
+def read(access: Access, shape: Shape, queries: Sequence[str], buckets: int) -> Iterator[list[Spellings] | list[Rows]]:
+    """The spellings of the lines and the heads, and then their rows in buckets, by key."""
+    decoded = [decode(shape, sent) for sent in access.read(queries)] or [decode(shape, [])]
+    parts = [Rows.merge(part, [rows.pop(0) for rows in decoded]) for part in shape.parts]
+    yield [rows.spellings for rows in parts]
+    yield from _in_buckets(access, shape, parts, buckets)
 
 
-def read(access: Access, source: Source, queries: Sequence[str], buckets: int) -> Iterator[list[Values] | list[Rows]]:
-    """Some parts' spellings, and then those parts in buckets, with all rows of one basket in the same bucket."""
-    merged = Rows.merge(rows for sent in access.read(queries) for rows in decode(source, sent))
-    yield [rows.spellings for rows in merged]
+def regroup(
+    access: Access, shape: Shape, codes: Sequence[Sequence[Codes]], buckets: int, pieces: list[list[Rows]]
+) -> Iterator[list[Rows]]:
+    """Give lines the basket of their heads as their key, and put them in buckets by that."""
+    assert shape.heads
+    parts = _together(shape, codes, pieces)
+    baskets = parts[1].keys[len(shape.heads.keys) :]
+    with _connection(access, shape) as conn:
+        lines, _, _, examples = keyed(conn, shape, parts)
+    assert examples is not None
+    lines = replace(lines, keys=tuple(column.take(examples) for column in baskets))
+    return _in_buckets(access, shape.regrouped, [lines], buckets)
+
+
+def assemble(
+    access: Access, shape: Shape, codes: Sequence[Sequence[Codes]] | None, terms: Terms, pieces: list[list[Rows]]
+) -> tuple[Block, Summary]:
+    with _connection(access, shape) as conn:
+        assembly = Assembly(terms, keyed(conn, shape, _together(shape, codes, pieces)))
+    baskets, segment_baskets, values = assembly.whole()
+    counts = baskets.item_counts(len(assembly.pairs))
+    used, largest = np.flatnonzero(counts), int(baskets.sizes.max(initial=0))
+    summary = Summary(segment_baskets, largest, assembly.pairs[used], counts[used], values and values.take(used))
+    return Block(baskets, assembly.pairs), summary
+
+
+def _connection(access: Access, shape: Shape) -> AbstractContextManager[Connection | None]:
+    """Only PostgreSQL can compare keys of a loose type."""
+    is_needed = any(key.type.form == "loose" for part in shape.parts for key in part.keys + part.basket)
+    return access.connection() if is_needed else nullcontext()
+
+
+def _in_buckets(access: Access, shape: Shape, parts: list[Rows], buckets: int) -> Iterator[list[Rows]]:
     if buckets == 1:
-        yield merged
+        yield parts
         return
-    with access.connection() if _has_loose_keys(source) else nullcontext() as conn:
-        hashes = [key_hashes(conn, source.key_types, rows.keys) if rows.keys else rows.hashes() for rows in merged]
-    pieces = [rows.split(own % buckets, buckets) for rows, own in zip(merged, hashes, strict=True)]
+    kinds = [key.type for key in shape.lines.keys]
+    with _connection(access, shape) as conn:
+        hashes = [key_hashes(conn, kinds, rows.keys[: len(kinds)]) if kinds else rows.hashes() for rows in parts]
+    pieces = [rows.split(own % buckets, buckets) for rows, own in zip(parts, hashes, strict=True)]
     for _ in range(buckets):
         yield [next(piece) for piece in pieces]
 
 
-def assemble(
-    access: Access, model: Model, codes: Sequence[Int32s], item_count: int, pieces: list[list[Rows]]
-) -> tuple[Baskets, Summary]:
-    parts = [rows for piece in pieces for rows in piece]
-    with access.connection() if _has_loose_keys(model.source) else nullcontext() as conn:
-        assembly = Assembly(conn, model.source, model.settings.max_basket_size, parts, codes, item_count)
-    block = assembly.baskets()
-    return block, Summary(len(block), int(block.sizes.max(initial=0)), block.item_counts(item_count))
+def _together(shape: Shape, codes: Sequence[Sequence[Codes]] | None, pieces: list[list[Rows]]) -> list[Rows]:
+    """`codes` and `pieces` have an entry from each earlier task, and in it one for each part."""
+    return [
+        Rows.drain(part, [piece[place] for piece in pieces], [own[place] for own in codes] if codes else None)
+        for place, part in enumerate(shape.parts)
+    ]
 
 
-def rank(block: Baskets, ranks: Int32s) -> tuple[Baskets, Int64s]:
+def rank(block: Block, ranking: tuple[Int64s, Int32s]) -> tuple[Baskets, Int64s]:
     """The block in ranks, and for each rank how many items its baskets hold up to and including it."""
-    ranked = Baskets(block.offsets, block.items.copy())
-    ranked.recode(ranks)
-    weights = np.zeros(ranks.max(initial=-1) + 1, np.int64)
+    pairs, ranks = ranking
+    ranked = Baskets(block.baskets.offsets, block.baskets.items.copy())
+    ranked.recode(np.append(ranks, np.int32(-1))[np.searchsorted(pairs, block.pairs)])
+    weights = np.zeros(len(ranks), np.int64)
     compiled.baskets.weigh_prefixes(ranked.offsets, ranked.items, weights)
     return ranked, weights
 

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from darm_pg.capture.feed import Feed
 from darm_pg.capture.snapshot import Snapshot, lock_tables
 from darm_pg.db.connection import Database
@@ -9,19 +12,27 @@ from darm_pg.mining.baskets import Baskets
 from darm_pg.models.model import Model
 from darm_pg.models.settings import Settings
 from darm_pg.models.source import Source
-from darm_pg.models.window import Instant, window_at
-from darm_pg.reading.catalogue import Catalogue
-from darm_pg.reading.dataset import read_dataset
+from darm_pg.models.window import Instant, Window, window_at
+from darm_pg.reading.dataset import Dataset, read_dataset
+
+
+@contextmanager
+def unattached(
+    database: Database, settings: Settings, source: Source, now: Window | Instant = None
+) -> Iterator[Dataset]:
+    """The source's baskets as they are now, in the given window or in the one that ends at `now`."""
+    with database.transaction(snapshot=True) as conn:
+        lock_tables(conn, [tracked.table for tracked in source.tracked], only=False)
+        feeds = {str(tracked.table): Feed.unattached(conn, tracked) for tracked in source.tracked}
+        snapshot = Snapshot(database, conn, Model(0, "", settings, source, (), None), feeds, [])
+        window = now if isinstance(now, Window) else window_at(conn, settings, source, now)
+        with read_dataset(snapshot, window) as dataset:
+            yield dataset
 
 
 def read_source(
     database: Database, settings: Settings, source: Source, now: Instant = None
 ) -> tuple[Baskets, int, int]:
     """The ranked baskets, or a sample of them that fits in memory; and how many baskets and items there are in all."""
-    with database.transaction(snapshot=True) as conn:
-        lock_tables(conn, [side.table for side in source.sides], only=False)
-        model = Model(0, "", settings, source, (), None)
-        feeds = {str(tracked.table): Feed.unattached(conn, tracked) for tracked in source.tracked}
-        snapshot = Snapshot(database, conn, model, feeds, [])
-        with read_dataset(snapshot, Catalogue(conn, source), window_at(conn, settings, source, now)) as dataset:
-            return dataset.sample(), dataset.baskets, len(dataset.item_counts)
+    with unattached(database, settings, source, now) as dataset:
+        return dataset.sample(), dataset.baskets, len(dataset.item_counts)

@@ -11,6 +11,7 @@ import numpy as np
 
 from darm_pg.capture.snapshot import Snapshot
 from darm_pg.errors import DarmError, TooManyItemsets
+from darm_pg.mining.baskets import Baskets
 from darm_pg.mining.counting import Inconsistent
 from darm_pg.mining.lengths import longest_length
 from darm_pg.mining.miner import Explosion, Goal, mine_homes
@@ -20,10 +21,9 @@ from darm_pg.models.settings import Settings
 from darm_pg.models.window import Window
 from darm_pg.native.arrays import Flags
 from darm_pg.progress import step
-from darm_pg.reading.catalogue import Catalogue
 from darm_pg.reading.dataset import Dataset, read_dataset
-from darm_pg.reading.reader import assembled
-from darm_pg.reading.touched import rows_holding
+from darm_pg.reading.naming import Items, Known
+from darm_pg.reading.reader import holding
 from darm_pg.run import policy
 
 
@@ -34,15 +34,26 @@ class Mined(NamedTuple):
     baskets_read: int
 
 
-def build(snapshot: Snapshot, catalogue: Catalogue, window: Window | None) -> Mined:
+def in_ranks(names: list[str], items: Items, *baskets: Baskets) -> None:
+    """Recode baskets to places in `names`, which gains the new items."""
+    ranks = {name: rank for rank, name in enumerate(names)}
+    mapping = np.array([ranks.setdefault(name, len(ranks)) for name in items.names], np.int32)
+    names[:] = ranks
+    for some in baskets:
+        some.recode(mapping)
+
+
+def build(snapshot: Snapshot, known: Known, window: Window | None) -> Mined:
     settings = snapshot.model.settings
-    with read_dataset(snapshot, catalogue, window) as dataset:
+    if settings.segment or settings.value:
+        raise DarmError("--segment and --value cannot be stored yet. Leave them out.")
+    with read_dataset(snapshot, window, known) as dataset:
         goal = policy.goal(settings, dataset.baskets, dataset.item_counts)
         try:
             tracked = _by_binary_search(dataset, goal) if settings.miner == "binary-search" else dataset.mine(goal)
         except Explosion:
             raise _refusal(settings, dataset) from None
-    return Mined(tracked, [catalogue.names[code] for code in dataset.codes.tolist()], dataset.baskets)
+    return Mined(tracked, dataset.items.names, dataset.baskets)
 
 
 def _by_binary_search(dataset: Dataset, goal: Goal) -> Tracked:
@@ -53,23 +64,22 @@ def _by_binary_search(dataset: Dataset, goal: Goal) -> Tracked:
             "--miner binary-search needs all baskets in memory at once, and they do not fit. "
             "Raise --memory, or use the default miner."
         )
-    return binary_search.mine(baskets, len(dataset.codes), goal)
+    return binary_search.mine(baskets, len(dataset.item_counts), goal)
 
 
-def refresh(snapshot: Snapshot, catalogue: Catalogue, window: Window | None, tracked: Tracked, homes: Flags) -> Mined:
+def refresh(snapshot: Snapshot, names: list[str], window: Window | None, tracked: Tracked, homes: Flags) -> Mined:
     """Mine these homes afresh from the baskets that hold them."""
-    names = [catalogue.names[rank] for rank in np.flatnonzero(homes).tolist()]
+    wanted = [(None, names[rank]) for rank in np.flatnonzero(homes).tolist()]
     holders = int(tracked.item_counts[homes].sum())
-    baskets = assembled(snapshot, catalogue, rows_holding(snapshot, names, window, holders)).baskets()
-    # The catalogue has also met the items of baskets that were read but do not count.
-    counts, unknown = np.split(baskets.item_counts(len(catalogue.names)), [len(homes)])
+    items, baskets = holding(snapshot, window, wanted, holders, Known(lambda: names))
+    in_ranks(names, items, baskets)
+    counts, unknown = np.split(baskets.item_counts(len(names)), [len(homes)])
     if unknown.any() or (counts != tracked.item_counts)[homes].any():
         raise Inconsistent
-    baskets.recode(np.arange(len(counts), dtype=np.int32))
     settings = snapshot.model.settings
     in_reserve = np.count_nonzero(tracked.forest.count < settings.lines(tracked.baskets).semi_frequent)
     goal = policy.goal(settings, tracked.baskets, tracked.item_counts, int(in_reserve))
-    return Mined(tracked.with_homes(homes, *mine_homes(baskets, counts, homes, goal)), catalogue.names, len(baskets))
+    return Mined(tracked.with_homes(homes, *mine_homes(baskets, counts, homes, goal)), names, len(baskets))
 
 
 def _refusal(settings: Settings, dataset: Dataset) -> TooManyItemsets:
@@ -96,7 +106,7 @@ def _refusal(settings: Settings, dataset: Dataset) -> TooManyItemsets:
             break
     proof = ""
     if not settings.max_length and (baskets := dataset.whole()):
-        longest = longest_length(baskets, len(dataset.codes), settings.lines(dataset.baskets).frequent)
+        longest = longest_length(baskets, len(dataset.item_counts), settings.lines(dataset.baskets).frequent)
         proof = f"The longest frequent itemset has {longest} items. " * (longest.length > 1)
     return TooManyItemsets(
         f"More than {settings.max_itemsets:,} itemsets (--max-itemsets) are frequent or semi-frequent in "

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from darm_pg.budget import working_bytes
-from darm_pg.capture.feed import Backlog
 from darm_pg.models.model import Model, State
+from darm_pg.reading.changes import Backlog
 
 # What a rebuild costs however small the table is.
 _FIXED_COST = 1_500_000
@@ -38,7 +38,7 @@ class Costs(NamedTuple):
             max(getattr(side, change) * self._lines_per_row(side) / size for side in self.backlogs)
             for change in ("deleted", "inserted")
         )
-        found = max(touched, deleted, inserted) if self.model.source.key_types else 0
+        found = max(touched, deleted, inserted) if self.model.source.keys or self._heads else 0
         gone, added = (rows * self._lines_per_row(lines) for rows in (lines.deleted, lines.inserted))
         read = gone + added + max(0.0, found * size - gone)
         if read > self._most_lines:
@@ -70,7 +70,7 @@ class Costs(NamedTuple):
         if uncounted * _BYTES_PER_LINE > working_bytes(self.memory):
             return 0  # Any number of oversized baskets may hold the items.
         # Baskets whose header does not count are read too.
-        share = max(1, self.state.occurrences) / self._table_lines if self.model.source.header else 1
+        share = max(1, self.state.occurrences) / self._table_lines if self._heads else 1
         most = share * min(affordable / (_PER_LINE * size + _PER_BASKET), self._most_lines / size)
         return min(most, self.state.baskets / 2)
 
@@ -79,13 +79,17 @@ class Costs(NamedTuple):
         return max(1.0, self.state.occurrences / max(1, self.state.baskets))
 
     def _lines_per_row(self, side: Backlog) -> float:
-        return 1 if side is self.backlogs[0] and not self.model.source.is_array else self._basket_size
+        return self._basket_size if side.lines_per_row is None else side.lines_per_row
+
+    @property
+    def _heads(self) -> Backlog | None:
+        return next((table for table in self.backlogs if table.is_heads), None)
 
     @property
     def _rebuild(self) -> float:
         lines = self._table_lines
-        if self.model.source.header and self.is_indexed:  # A build may skip most lines.
-            lines = min(lines, _PER_PROBED_LINE * self.state.occurrences + self.backlogs[1].table_rows)
+        if self._heads and self.is_indexed:  # A build may skip most lines.
+            lines = min(lines, _PER_PROBED_LINE * self.state.occurrences + self._heads.table_rows)
         return _FIXED_COST + lines
 
     @property

@@ -41,11 +41,12 @@ def blaming_filters(model: Model) -> Iterator[None]:
     try:
         yield
     except psycopg.Error as error:
-        filters = [side.filter for side in model.source.sides if side.filter]
+        filters = model.source.fallible
         if not (filters and (error.sqlstate or "").startswith(_TYPICAL_OF_FILTERS)):
             raise
         raise DatabaseError(
-            f"{error.diag.message_primary or error}\nA row probably makes the filter {' or '.join(filters)} fail. "
-            "Correct the row, or guard the filter with CASE.",
+            f"{error.diag.message_primary or error}\nA row probably makes the filter or expression "
+            f"{' or '.join(filters)} fail. "
+            "Correct the row, or guard it with CASE.",
             error.sqlstate,
         ) from error

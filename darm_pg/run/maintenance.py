@@ -11,13 +11,13 @@ from darm_pg.mining.tracked import Tracked
 from darm_pg.models.model import State
 from darm_pg.models.window import Window
 from darm_pg.progress import step
-from darm_pg.reading.catalogue import Catalogue
-from darm_pg.reading.fetching import Sent
-from darm_pg.reading.reader import assembled
+from darm_pg.reading.changes import Fetched
+from darm_pg.reading.naming import Known
+from darm_pg.reading.reader import changes
 from darm_pg.results import storage
 from darm_pg.results.runs import Run
 from darm_pg.run import policy
-from darm_pg.run.building import Mined, build, refresh
+from darm_pg.run.building import Mined, build, in_ranks, refresh
 from darm_pg.run.costs import Costs
 from darm_pg.run.explanation import Result, explain
 from darm_pg.run.plan import Rebuild, Request
@@ -40,21 +40,22 @@ class Maintenance:
     def rebuild(self, plan: Rebuild) -> State:
         self.run.mode, self.run.reason = "rebuild", plan.reason
         # Known items keep their spelling, which only matters where a type allows several.
-        catalogue = Catalogue(self._conn, self._model.source, () if self._request.rewrite else self._loaded().names)
-        return self._save(build(self._snapshot, catalogue, self._window))
+        known = Known(lambda: () if self._request.rewrite else self._loaded().names)
+        return self._save(build(self._snapshot, known, self._window))
 
-    def count(self, changed_rows: Sent, costs: Costs) -> State:
+    def count(self, fetched: Fetched, costs: Costs) -> State:
         step("Counting the changed baskets")
-        catalogue = Catalogue(self._conn, self._model.source, self._loaded().names)
+        names = list(self._loaded().names)
         try:
-            deleted, inserted = assembled(self._snapshot, catalogue, changed_rows).changes()
-            tracked = self._tracked(costs.state).with_items(len(catalogue.names))
+            items, deleted, inserted, _, _ = changes(self._snapshot, fetched, Known(lambda: names))
+            in_ranks(names, items, deleted, inserted)
+            tracked = self._tracked(costs.state).with_items(len(names))
             line = self._settings.lines(tracked.baskets - len(deleted) + len(inserted)).semi_frequent
             tracked, self._lost = apply_changes(tracked, deleted, inserted, self._settings.max_length, line)
             self.run.deleted, self.run.inserted = len(deleted), len(inserted)
             if not (len(deleted) or len(inserted) or self._request.settings_changed):
                 return costs.state._replace(window=self._window)
-            mined = self._completed(tracked, catalogue, costs)
+            mined = self._completed(tracked, names, costs)
         except Inconsistent:
             mined = Rebuild("the log did not add up, so some change had escaped capture")
         return self.rebuild(mined) if isinstance(mined, Rebuild) else self._save(mined)
@@ -68,9 +69,9 @@ class Maintenance:
             return self.rebuild(_TOO_MANY)
         return self._save(Mined(tracked, self._loaded().names, 0))._replace(window=state.window, adopted=state.adopted)
 
-    def _completed(self, tracked: Tracked, catalogue: Catalogue, costs: Costs) -> Mined | Rebuild:
+    def _completed(self, tracked: Tracked, names: list[str], costs: Costs) -> Mined | Rebuild:
         """The counts with every bound under the semi-frequent line."""
-        mined = Mined(tracked, catalogue.names, 0)
+        mined = Mined(tracked, names, 0)
         line = self._settings.lines(tracked.baskets).semi_frequent
         with suppress(Explosion):
             if exhausted := int((tracked.bounds >= line).sum()):
@@ -79,7 +80,7 @@ class Maintenance:
                 if homes is None:
                     return Rebuild(f"{reason}, and reading everything was the quickest way to count them")
                 self.run.mode, self.run.reason = "refresh", f"{reason}, so their baskets were read"
-                mined = refresh(self._snapshot, catalogue, self._window, tracked, homes)
+                mined = refresh(self._snapshot, names, self._window, tracked, homes)
             if mined.tracked.count_reaching(line) <= self._settings.max_itemsets:
                 return mined
         return _TOO_MANY

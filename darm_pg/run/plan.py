@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from darm_pg.capture.snapshot import Snapshot
 from darm_pg.models.model import Model
 from darm_pg.models.window import Instant, Window
-from darm_pg.reading.queries import sides_of
+from darm_pg.reading.changes import backlog, is_indexed
 from darm_pg.run.backstop import recount_due
 from darm_pg.run.costs import Costs
 
@@ -63,8 +63,7 @@ def plan_for(snapshot: Snapshot, request: Request, window: Window | None) -> Pla
         return Republish()
     if reason := snapshot.interruption or recount_due(snapshot.conn, model):
         return Rebuild(reason)
-    sides = sides_of(snapshot)
-    backlogs = [side.backlog(state.window, window) for side in sides]
+    backlogs = backlog(snapshot, state.window, window)
     if not (snapshot.has_news or request.settings_changed or any(one.deleted or one.inserted for one in backlogs)):
         return Idle()
-    return Count(Costs(model, state, backlogs, snapshot.database.memory, sides[0].is_indexed()))
+    return Count(Costs(model, state, backlogs, snapshot.database.memory, is_indexed(snapshot)))

@@ -48,10 +48,10 @@ def _verify(snapshot: Snapshot) -> Verification:
     if snapshot.interruption or not state:
         problem = f"The results are stale and cannot be compared ({snapshot.interruption}). Run `darm-pg run` first."
         return Verification(model.name, [problem])
-    catalogue = Catalogue(snapshot.conn, model.source)
+    catalogue = Catalogue(snapshot.conn, model.source.item_type)
     settings = model.settings
     try:
-        with read_dataset(snapshot, catalogue, state.window, at_last_run=True) as dataset:
+        with read_dataset(snapshot, state.window, at_last_run=True) as dataset:
             lines = settings.lines(dataset.baskets)
             tracked = dataset.mine(Goal(lines.semi_frequent, settings.max_itemsets, settings.max_length))
     except Inconsistent:
@@ -59,7 +59,7 @@ def _verify(snapshot: Snapshot) -> Verification:
     except Explosion:
         return Verification(model.name, ["A recount finds more itemsets than --max-itemsets allows.", _REBUILD])
     itemsets, counts = tracked.reaching(lines.semi_frequent)
-    itemsets.recode(dataset.codes)
+    itemsets.recode(catalogue.codes_of_names(dataset.items.names))
 
     problems = []
     if tracked.baskets != state.baskets:

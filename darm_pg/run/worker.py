@@ -17,6 +17,8 @@ from darm_pg.errors import DarmError, DatabaseError, UsageError
 from darm_pg.models.model import State, model_names, unknown_model
 from darm_pg.models.window import Instant, Window, window_at
 from darm_pg.native import kernel_cache
+from darm_pg.reading.changes import Fetched
+from darm_pg.reading.wire import BadRow
 from darm_pg.results import runs
 from darm_pg.results.runs import Run
 from darm_pg.run.changes import changed_rows
@@ -79,7 +81,7 @@ def maintain(database: Database, name: str, request: Request) -> Run:
     try:
         run = attempt.commit(database, name)
     except DatabaseError as error:
-        if not (isinstance(attempt.plan, Count) and may_be_about_a_row(error)):
+        if not (isinstance(attempt.plan, Count) and (isinstance(error, BadRow) or may_be_about_a_row(error))):
             raise
         # The table itself may no longer have the row.
         attempt.request = replace(request, rebuild="the logged rows could not be read")
@@ -135,7 +137,7 @@ class _Attempt:
         work = Maintenance(snapshot, window, self.request)
         if isinstance(rebuild := changes or plan, Rebuild):
             state = work.rebuild(rebuild)
-        elif isinstance(plan, Count) and isinstance(changes, list):
+        elif isinstance(plan, Count) and isinstance(changes, Fetched):
             state = work.count(changes, plan.costs)
         else:
             state = work.republish()

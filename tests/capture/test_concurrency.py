@@ -11,7 +11,7 @@ import darm_pg
 from darm_pg import DarmError
 from darm_pg.capture import triggers
 from darm_pg.demo.server import PrivateServer
-from darm_pg.reading import fetching, queries
+from darm_pg.reading import fetching, slicing
 from tests.support.capturing import (
     PARTITIONED,
     PLAIN,
@@ -214,7 +214,7 @@ def test_a_reader_s_open_transaction_does_not_hold_up_a_run(darm, conn, dsn):
 )
 def test_a_rewrite_waits_for_the_run_whose_helpers_do_not_wait_for_it(darm, conn, dsn, monkeypatch, statement, reason):
     # A slice to a page, so that the build asks for further connections.
-    monkeypatch.setattr(queries, "_SLICE_BYTES", 1)
+    monkeypatch.setattr(slicing, "SLICE_BYTES", 1)
     monkeypatch.setattr(fetching, "core_count", lambda: 4)
     source = Source(darm, conn, f"{PLAIN}; INSERT INTO lines SELECT l.* FROM lines l, generate_series(1, 20)")
     rewriting, helpers = [], []

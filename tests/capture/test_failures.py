@@ -17,7 +17,7 @@ from psycopg.conninfo import make_conninfo
 import darm_pg
 from darm_pg import DarmError
 from darm_pg.demo.server import PrivateServer
-from darm_pg.reading import fetching, queries
+from darm_pg.reading import fetching, slicing
 from tests.support.capturing import (
     ATTACH_NEW,
     NEW_TABLE,
@@ -246,7 +246,7 @@ def test_every_command_works_through_pgbouncer_and_leaves_nothing_in_its_session
     server, own_dsn, pool_size, monkeypatch
 ):
     # A slice to a page, so that a build asks for more connections than the pool has.
-    monkeypatch.setattr(queries, "_SLICE_BYTES", 1)
+    monkeypatch.setattr(slicing, "SLICE_BYTES", 1)
     monkeypatch.setattr(fetching, "core_count", lambda: 4)
     with (
         pgbouncer(server, own_dsn, pool_size) as pooled,

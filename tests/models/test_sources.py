@@ -18,8 +18,7 @@ UNLOGGED_PARTITION = "CREATE UNLOGGED TABLE p4 PARTITION OF lines FOR VALUES FRO
 OTHER = {"table": "other"}
 
 REFUSED = {
-    "view": (f"{PLAIN}; CREATE VIEW other AS TABLE lines", OTHER, "is a view.*--where.*--header.*--window"),
-    "materialized view": (f"{PLAIN}; CREATE MATERIALIZED VIEW other AS TABLE lines", OTHER, "is a view"),
+    "materialized view": (f"{PLAIN}; CREATE MATERIALIZED VIEW other AS TABLE lines", OTHER, "an ordinary view"),
     "foreign table": (f"{FOREIGN}; CREATE FOREIGN TABLE other () SERVER nowhere", OTHER, "not an ordinary"),
     "unlogged": (f"{PLAIN}; ALTER TABLE lines SET UNLOGGED", {}, "ALTER TABLE public.lines SET LOGGED"),
     "unlogged partition": (f"{PARTITIONED}; {UNLOGGED_PARTITION}", {}, "ALTER TABLE public.p4 SET LOGGED"),
@@ -30,7 +29,7 @@ REFUSED = {
     "no equality": (f"{PLAIN}; ALTER TABLE lines ADD tags json", {"item": "tags"}, "cannot compare"),
     "an array as the item": (f"{PLAIN}; ALTER TABLE lines ADD tags text[]", {"item": "tags"}, "Use --items"),
     "the key as the item": (PLAIN, {"item": "basket"}, "both the item and part of the basket key"),
-    "a reserved name": (f"{PLAIN}; ALTER TABLE lines ADD darm_table int", {"item": "darm_table"}, "reserved"),
+    "a reserved name": (f"{PLAIN}; ALTER TABLE lines ADD darm_copy int", {"item": "darm_copy"}, "reserved"),
     "a key without a hash": (f"{PLAIN}; ALTER TABLE lines ADD words tsvector", {"basket": "words"}, "cannot hash"),
     "a key column twice": (PLAIN, {"basket": ["basket", "basket"]}, "names basket twice"),
     "a window without a unit": (f"{PLAIN}; ALTER TABLE lines ADD at date", {"window": "+5", "time": "at"}, "its unit"),

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from darm_pg import UsageError
-from darm_pg.reading import queries
+from darm_pg.reading import slicing
 from tests.support.oracle import LINES, assert_exact, assert_stored_invariant, table_baskets
 
 # For each type, an expression that gives a different value for each small number n.
@@ -93,7 +93,7 @@ def test_a_key_that_is_an_array_is_refused(darm, conn):
 
 @pytest.mark.parametrize("type_name", [*TYPES, "integer[]"])
 def test_a_bulk_delete_is_packed_where_its_size_is_known(darm, conn, monkeypatch, type_name):
-    monkeypatch.setattr(queries, "_SLICE_BYTES", 8192)
+    monkeypatch.setattr(slicing, "SLICE_BYTES", 8192)
     value = f"({TYPES.get(type_name, 'ARRAY[n]')})::{type_name}"
     conn.execute(
         f"""CREATE TABLE lines AS SELECT n / 3 AS basket, nullif(n * n % 7, 0) AS item,

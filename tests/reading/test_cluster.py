@@ -14,7 +14,7 @@ import pytest
 
 import darm_pg
 from darm_pg import DarmError
-from darm_pg.reading import cluster, dataset, queries
+from darm_pg.reading import cluster, dataset, slicing
 from tests.reading.test_memory_budget import fill_scattered
 from tests.support.oracle import LINES, assert_exact, assert_stored_invariant, fill, itemsets, table_baskets
 
@@ -52,7 +52,7 @@ class Cluster:
 
 @pytest.fixture
 def dask(dsn, conn, tmp_path, monkeypatch):
-    monkeypatch.setattr(queries, "_SLICE_BYTES", 32768)
+    monkeypatch.setattr(slicing, "SLICE_BYTES", 32768)
     fill_scattered(conn)
     with Cluster(dsn, tmp_path) as started:
         yield started

@@ -8,7 +8,7 @@ import pytest
 
 import darm_pg
 from darm_pg import DarmError, UsageError, budget
-from darm_pg.reading import engine, queries, tasks
+from darm_pg.reading import engine, slicing, tasks
 from darm_pg.run import costs
 from tests.support.oracle import LINES, assert_exact, assert_stored_invariant, fill, table_baskets
 
@@ -39,7 +39,7 @@ def fill_scattered(conn, size=3000):
 def cramped(monkeypatch, tmp_path):
     """A budget of a few pages. It gives the spill files opened and the groups mined."""
     spills, groups = [], []
-    monkeypatch.setattr(queries, "_SLICE_BYTES", 8192)
+    monkeypatch.setattr(slicing, "SLICE_BYTES", 8192)
     monkeypatch.setattr(engine, "working_bytes", lambda memory: 120_000)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     open_file, mine = tempfile.TemporaryFile, tasks.mine

@@ -5,10 +5,11 @@ import random
 import psycopg
 import pytest
 
-from darm_pg.reading import queries, touched
+from darm_pg.reading import slicing
 from darm_pg.reading.fetching import Readers
 from darm_pg.run import costs
 from tests.support.oracle import LINES, assert_exact, assert_stored_invariant, fill, table_baskets
+from tests.support.reads import rows_read
 
 
 def shop(size, seed=0):
@@ -49,16 +50,16 @@ def test_a_refresh_passes_over_items_of_baskets_that_do_not_count(darm, conn, le
     assert_stored_invariant(conn, "m", baskets)
 
 
-def test_a_refresh_does_not_read_the_many_baskets_whose_headers_do_not_count(darm, conn, monkeypatch):
+def test_a_refresh_does_not_read_the_many_baskets_whose_headers_do_not_count(darm, conn):
     fill(conn, [["new", "b"]] * 500 + shop(1000))
     conn.execute("CREATE TABLE orders AS SELECT id, id > 500 AS paid FROM generate_series(1, 2000) id")
     darm.create("m", **LINES, header="orders", header_key="id", header_where="paid", min_support="5%")
     fill(conn, [["new", "a"]] * 60)
-    monkeypatch.setattr(touched, "_BASKETS_WORTH_SIFTING", 100)
-    listed, key_arrays = [], touched.key_arrays
-    monkeypatch.setattr(touched, "key_arrays", lambda source, lists: listed.append(lists) or key_arrays(source, lists))
-    assert darm.run()[0].mode == "refresh"
-    assert sum(count for count, _ in listed[-1]) == 60
+    conn.execute("CREATE INDEX ON lines (basket); CREATE INDEX ON lines (item); ANALYZE")
+    with rows_read() as read:
+        assert darm.run()[0].mode == "refresh"
+    # Each line with the item once, and the lines of the 60 baskets for the change and for the refresh.
+    assert read["lines"] <= 560 + 2 * 120 + 10
     assert_exact(conn, "m", table_baskets(conn, "(SELECT * FROM lines WHERE basket > 500) paid"), min_support="5%")
 
 
@@ -128,12 +129,11 @@ def test_a_build_finds_the_lines_of_few_headers_by_index(darm, conn, monkeypatch
            CREATE INDEX ON lines (basket); ANALYZE orders;
            UPDATE orders SET status = 'misjudged' WHERE status = 'usual' AND id % 2 = 1"""
     )
-    monkeypatch.setattr(queries, "_SLICE_BYTES", 16384)
-    asked, run = [], Readers.run
-    monkeypatch.setattr(Readers, "run", lambda self, query: (asked.append(query.as_string()), run(self, query))[1])
+    monkeypatch.setattr(slicing, "SLICE_BYTES", 16384)
     header = {"header": "orders", "header_key": "id", "header_where": f"status = '{status}'"}
-    darm.create("m", table="lines", basket="basket", **layout, **header, min_count=5)
-    assert any("touched" in query for query in asked) == probed
+    with rows_read() as read:
+        darm.create("m", table="lines", basket="basket", **layout, **header, min_count=5)
+    assert (read["lines"] < 3300) == probed
     rows = f"(SELECT * FROM lines WHERE basket IN (SELECT id FROM orders WHERE status = '{status}')) counted"
     arrays = [items for (items,) in conn.execute(f"SELECT items::text[] FROM {rows}")]
     assert_exact(conn, "m", arrays if "items" in layout else table_baskets(conn, rows), min_count=5)
@@ -228,7 +228,7 @@ def test_verify_finds_damage_and_changes_nothing(darm, conn, damage):
 
 
 def test_a_failure_on_one_connection_is_reported_as_itself(darm, conn, monkeypatch):
-    monkeypatch.setattr("darm_pg.reading.queries._SLICE_BYTES", 8192)
+    monkeypatch.setattr("darm_pg.reading.slicing.SLICE_BYTES", 8192)
     fill(conn, shop(3000))
     with pytest.raises(Exception, match="division by zero") as raised:
         darm.create("m", **LINES, where="1 / (basket - 1500) < 5", min_support="5%")

@@ -36,7 +36,7 @@ def _read_int64(data: Bytes, at: int) -> int:
 def split_pairs(
     data: Bytes, table: Int32s, numbers: Int64s, keys: Int64s, run_sizes: Int32s, items: Int32s, totals: Int64s
 ) -> int:
-    """Read the integer pairs of `baskets.wire` into runs of one key, and each item's position in `numbers`.
+    """Read the integer pairs of `reading.wire` into runs of one key, and each item's position in `numbers`.
 
     `totals` gets the numbers of runs, lines and distinct items. Returns 1 if `numbers` is too short.
     """
@@ -127,4 +127,39 @@ def copy_values(data: Bytes, starts: Int64s, lengths: Int32s, target: Bytes, tar
         source, destination = data[starts[i] :], target[target_starts[i] :]
         for j in range(lengths[i]):
             destination[j] = source[j]
+    return 0
+
+
+@helper
+def _read_int16(data: Bytes, at: int) -> int:
+    return ((cast_int(data[at]) << 8 | cast_int(data[at + 1])) ^ 0x8000) - 0x8000
+
+
+@kernel
+def measure_numbers(data: Bytes, totals: Int64s) -> int:
+    """Read consecutive numerics in PostgreSQL's binary form: length, weight, sign, scale, and digits to base 10,000.
+
+    `totals` gets how many there are, and the lowest and highest weight of a digit. Returns 1 for NaN or infinity.
+    """
+    at = count = lowest = highest = 0
+    while at < len(data):
+        length, weight = _read_int16(data, at) & 0xFFFF, _read_int16(data, at + 2)
+        if data[at + 4] >= 0x80:
+            return 1
+        lowest, highest = min(lowest, weight - length + 1), max(highest, weight)
+        at, count = at + 8 + 2 * length, count + 1
+    totals[0], totals[1], totals[2] = count, lowest, highest
+    return 0
+
+
+@kernel
+def split_numbers(data: Bytes, lowest: int, width: int, digits: Int32s) -> int:
+    """Give each numeric `width` signed digits, the first of which has the weight `lowest`."""
+    at = start = 0
+    while at < len(data):
+        length, weight = _read_int16(data, at), _read_int16(data, at + 2)
+        sign = -1 if data[at + 4] else 1
+        for place in range(length):
+            digits[start + weight - place - lowest] = sign * _read_int16(data, at + 8 + 2 * place)
+        at, start = at + 8 + 2 * length, start + width
     return 0
