@@ -24,6 +24,11 @@ def tell(message: str) -> None:
     print(printable(message, keep_lines=True), file=sys.stderr)
 
 
+def counted(number: int, noun: str) -> str:
+    """As in "1 basket" and "1,200 baskets"."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def printable(text: str, *, keep_lines: bool = False) -> str:
     """Spell out the characters that a terminal would obey instead of showing."""
     if text.isprintable():

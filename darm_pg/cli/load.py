@@ -10,7 +10,7 @@ import click
 from darm_pg import loading, progress
 from darm_pg.cli.options import combined, format_option, with_database
 from darm_pg.db.connection import Database
-from darm_pg.output import print_rows, tell
+from darm_pg.output import counted, print_rows, tell
 
 # Each option arrives under the name of the `loading.load` parameter that takes it.
 file_options = combined(
@@ -66,4 +66,4 @@ def load(database: Database, files: tuple[str, ...], output_format: str | None, 
         print_rows(["table", "files", "rows"], [asdict(result)], output_format)
     else:
         columns = ", ".join(f"{name} {spelled}" for name, spelled in result.columns.items())
-        tell(f"Loaded {result.rows:,} row{'s' * (result.rows != 1)} into {result.table} ({columns}).")
+        tell(f"Loaded {counted(result.rows, 'row')} into {result.table} ({columns}).")

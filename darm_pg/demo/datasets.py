@@ -11,6 +11,7 @@ from darm_pg import loading, suggesting
 from darm_pg.db.connection import Database, scalar
 from darm_pg.demo import shop
 from darm_pg.errors import DarmError
+from darm_pg.output import counted
 
 _LOADED: dict[str, Any] = {"table": "baskets", "basket": "basket", "item": "item"}
 
@@ -22,7 +23,7 @@ class Dataset:
     """What `create` takes."""
     notes: list[str]
     oldest: str
-    """The condition for the rows to delete."""
+    """The rows to delete, as FROM and WHERE."""
     oldest_in_words: str
     rule_filter: str = ""
     restore: bool = False
@@ -32,17 +33,19 @@ class Dataset:
 def generated_shop(database: Database, orders: int, thresholds: Mapping[str, Any]) -> Dataset:
     first_day = date.today() - timedelta(shop.DAYS)
     lines = shop.fill_shop(database, orders, first_day)
-    source = {"table": shop.TABLE, "basket": "order_id", "item": "product"}
+    source = {"table": "sales", "basket": "order_id", "item": "product"}
     default = {} if _has_line(thresholds) else {"min_support": "0.1%"}
     return Dataset(
         "shop",
         {**source, **default, **thresholds},
         [
-            f"A grocer's last {shop.DAYS} days, generated: {orders:,} orders, {lines:,} rows",
-            f"in {shop.TABLE}(order_id, ordered_on, product). The oldest day was barbecue weather.",
+            f"A grocer's last {shop.DAYS} days, generated: {orders:,} orders with {lines:,} lines. The oldest day was",
+            "barbecue weather. A view names the product behind each line's SKU:",
+            "",
+            *shop.VIEW.splitlines(),
         ],
-        f"ordered_on < '{first_day + timedelta(1)}'",
-        "the oldest day's orders",
+        f"FROM orders WHERE ordered_on < '{first_day + timedelta(1)}'",
+        "the oldest day's orders, and by cascade their lines",
         rule_filter=" AND cardinality(antecedent) = 1",
     )
 
@@ -51,7 +54,7 @@ def loaded_files(
     database: Database, files: Sequence[str], file_options: Mapping[str, Any], thresholds: Mapping[str, Any]
 ) -> Dataset:
     loaded = loading.load(database, files, table="baskets", **file_options)
-    notes = [f"{loaded.rows:,} rows, now in baskets({', '.join(loaded.columns)}).", *loaded.notes]
+    notes = [f"{counted(loaded.rows, 'row')}, now in baskets({', '.join(loaded.columns)}).", *loaded.notes]
     if not _has_line(thresholds):
         suggestion = _suggestion(database, thresholds)
         thresholds = {**(suggestion.options or {}), **thresholds}
@@ -62,7 +65,7 @@ def loaded_files(
         "demo",
         {**_LOADED, **thresholds},
         notes,
-        f"basket IN (SELECT DISTINCT basket FROM baskets ORDER BY 1 LIMIT {hundredth})",
+        f"FROM baskets WHERE basket IN (SELECT DISTINCT basket FROM baskets ORDER BY 1 LIMIT {hundredth})",
         "a few baskets from this copy",
         restore=True,
     )

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from datetime import date, timedelta
+from datetime import date
 
 import numpy as np
-from numpy.typing import NDArray
+from psycopg import sql
 
 from darm_pg.db.connection import Database
 
-TABLE = "order_lines"
+VIEW = """\
+CREATE VIEW sales AS
+SELECT l.order_id, o.ordered_on, p.name AS product
+FROM order_lines l JOIN orders o ON o.id = l.order_id JOIN products p ON p.sku = l.sku;"""
 DAYS = 100
 
 # The share of shoppers who have each errand, and what it calls for, from nearly always to sometimes.
@@ -43,45 +46,60 @@ _ERRANDS = [
 # The oldest day was a hot holiday, so deleting it changes the rules.
 _HOLIDAY_ERRAND = (0.3, "charcoal, firelighters, sausages, burger buns")
 _STAPLES = "milk, bread, bananas, eggs, apples, toilet paper, water, chocolate, onions, tomatoes, cheddar"
+_PRODUCTS = sorted({name for _, names in [*_ERRANDS, _HOLIDAY_ERRAND, (0, _STAPLES)] for name in names.split(", ")})
+_SIZES = 3  # Each product has an SKU for each size, and the view sees through them.
 _ORDERS_AT_ONCE = 20_000
+
+_TABLES = """
+    CREATE TABLE orders AS
+    SELECT n + 1 AS id, {first_day} + (n::bigint * {days} / {orders})::integer AS ordered_on
+    FROM generate_series(0, {orders} - 1) n;
+    CREATE TABLE products AS
+    SELECT (number::integer - 1) * {sizes} + size AS sku, name
+    FROM unnest({products}::text[]) WITH ORDINALITY p (name, number), generate_series(0, {sizes} - 1) size;
+    CREATE TABLE order_lines (order_id integer, sku integer)"""
+_KEYS = """
+    ALTER TABLE orders ADD PRIMARY KEY (id);
+    ALTER TABLE products ADD PRIMARY KEY (sku);
+    CREATE INDEX ON order_lines (order_id);
+    CREATE INDEX ON order_lines (sku);
+    ALTER TABLE order_lines ADD FOREIGN KEY (order_id) REFERENCES orders ON DELETE CASCADE;
+    ANALYZE orders, products, order_lines"""
 
 
 def fill_shop(database: Database, orders: int, first_day: date) -> int:
-    """Create the table with `orders` orders, spread over DAYS days. Returns the number of lines."""
+    """Create the tables and their view, with `orders` orders spread over DAYS days. Returns the number of lines."""
     with database.transaction(pinned=False) as conn, conn.cursor() as cursor:
-        conn.execute(f"CREATE TABLE {TABLE} (order_id bigint, ordered_on date, product text)")
-        with cursor.copy(f"COPY {TABLE} FROM STDIN (FREEZE)") as copy:
-            for rows in _generated_rows(orders, first_day):
-                copy.write(rows)
-        conn.execute(f"CREATE INDEX ON {TABLE} (order_id); ANALYZE {TABLE}")
+        sizes = {"days": DAYS, "orders": orders, "sizes": _SIZES}
+        conn.execute(sql.SQL(_TABLES).format(first_day=first_day, products=_PRODUCTS, **sizes))
+        with cursor.copy("COPY order_lines FROM STDIN (FREEZE)") as copy:
+            for lines in _generated_lines(orders):
+                copy.write(lines)
+        conn.execute(_KEYS)
+        conn.execute(VIEW)
         return cursor.rowcount
 
 
-def _generated_rows(orders: int, first_day: date) -> Iterator[bytes]:
+def _generated_lines(orders: int) -> Iterator[bytes]:
     random = np.random.default_rng(0)
     errands = [(share, wanted.split(", ")) for share, wanted in [*_ERRANDS, _HOLIDAY_ERRAND]]
-    products = sorted({*_STAPLES.split(", "), *(product for _, wanted in errands for product in wanted)})
-    on_impulse = np.full(len(products), 0.004)
-    on_impulse[np.searchsorted(products, _HOLIDAY_ERRAND[1].split(", "))] = 0.0005
-    staples = np.searchsorted(products, _STAPLES.split(", "))
+    on_impulse = np.full(len(_PRODUCTS), 0.004)
+    on_impulse[np.searchsorted(_PRODUCTS, _HOLIDAY_ERRAND[1].split(", "))] = 0.0005
+    staples = np.searchsorted(_PRODUCTS, _STAPLES.split(", "))
     on_impulse[staples] = np.linspace(0.2, 0.06, len(staples))
-    line_ends = np.array([f"{product}\n".encode() for product in products], object)
-    days = [(first_day + timedelta(day)).isoformat().encode() for day in range(DAYS)]
+    line_ends = np.array([b"%d\n" % sku for sku in range(len(_PRODUCTS) * _SIZES)], object)
 
     for start in range(0, orders, _ORDERS_AT_ONCE):
         numbers = np.arange(start, min(start + _ORDERS_AT_ONCE, orders))
         day_of = numbers * DAYS // orders
-        bought = random.random((len(numbers), len(products)), np.float32) < on_impulse
+        bought = random.random((len(numbers), len(_PRODUCTS)), np.float32) < on_impulse
         for share, wanted in errands:
             in_season = day_of == 0 if wanted is errands[-1][1] else True
             shoppers = np.flatnonzero(in_season & (random.random(len(numbers)) < share))
             taken = random.random((len(shoppers), len(wanted))) < np.linspace(0.9, 0.35, len(wanted))
-            bought[np.ix_(shoppers, np.searchsorted(products, wanted))] |= taken
+            bought[np.ix_(shoppers, np.searchsorted(_PRODUCTS, wanted))] |= taken
         bought[~bought.any(axis=1), staples[0]] = True
-        line_starts = [b"%d\t%b\t" % (n + 1, days[day]) for n, day in zip(numbers, day_of, strict=True)]
-        yield _lines(bought, np.array(line_starts, object), line_ends)
-
-
-def _lines(bought: NDArray[np.bool_], starts: NDArray[np.object_], ends: NDArray[np.object_]) -> bytes:
-    orders, products = np.nonzero(bought)
-    return b"".join(np.column_stack([starts[orders], ends[products]]).ravel().tolist())
+        line_starts = np.array([b"%d\t" % (number + 1) for number in numbers], object)
+        buyers, products = np.nonzero(bought)
+        skus = products * _SIZES + buyers % _SIZES
+        yield b"".join(np.column_stack([line_starts[buyers], line_ends[skus]]).ravel().tolist())

@@ -15,7 +15,7 @@ from darm_pg.demo.datasets import Dataset
 from darm_pg.errors import DarmError
 from darm_pg.managing import lifecycle
 from darm_pg.models.arguments import flag
-from darm_pg.output import print_rows, printable
+from darm_pg.output import counted, print_rows, printable
 from darm_pg.results.runs import Run
 from darm_pg.run import verification, worker
 
@@ -56,14 +56,14 @@ class Tour:
         heading("Time saved, one measurement of each inside this process")
         say(
             f"Maintaining after the deletion:       {maintaining:6.3f} s, mode {run.mode}",
-            f"Mining afresh with `darm-pg rebuild`: {mining:6.3f} s, {rebuilt.baskets:,} baskets read",
+            f"Mining afresh with `darm-pg rebuild`: {mining:6.3f} s, {counted(rebuilt.baskets or 0, 'basket')} read",
             f"Maintaining was {mining / maintaining:.1f} times as fast."
             if maintaining < mining and run.mode != "rebuild"
             else "Nothing was saved here. Maintenance pays where a small share of a large table changes.",
         )
 
     def _mine(self) -> None:
-        heading("Mine the table and start capturing its changes")
+        heading(f"Mine {self.table} and start capturing changes")
         words = [word for name, value in self.data.options.items() for word in (flag(name), str(value))]
         say(f"$ darm-pg create {self.data.model} {shlex.join(words)}")
         _, created = _timed(lambda: lifecycle.create(self.database, self.data.model, **self.data.options))
@@ -72,11 +72,12 @@ class Tour:
 
     def _delete(self) -> None:
         heading(f"Delete {self.data.oldest_in_words}")
-        rows = f"FROM {self.table} WHERE {self.data.oldest}"
+        rows = self.data.oldest
         if self.data.restore:
             self._execute(f"CREATE TEMPORARY TABLE deleted AS SELECT * {rows}")
         say(f"DELETE {rows};")
-        say(f"{self._execute(f'DELETE {rows}'):,} rows deleted, and logged by a trigger.")
+        deleted = self._execute(f"DELETE {rows}")
+        say(f"{counted(deleted, 'row')} deleted, and logged by a trigger.")
 
     def _maintain(self) -> tuple[float, Run]:
         heading("Bring the rules up to date")
@@ -98,7 +99,7 @@ class Tour:
         _, result = _timed(lambda: verification.verify(self.database, self.data.model))
         if not result.ok:
             raise DarmError("\n".join(["The maintained result is wrong.", *result.problems]))
-        say(f"Equal to a recount of {result.baskets:,} baskets.")
+        say(f"Equal to a recount of {counted(result.baskets or 0, 'basket')}.")
 
     def _show_rules(self) -> None:
         heading("Query the rules with SQL")
@@ -118,7 +119,8 @@ class Tour:
     def _totals(self, run: Run) -> str:
         with self.database.transaction() as conn:
             rules = scalar(conn, "SELECT count(*) FROM darm.rules")
-        return f"{run.baskets:,} baskets, {run.frequent:,} frequent itemsets, {rules:,} rules."
+        totals = {"basket": run.baskets or 0, "frequent itemset": run.frequent or 0, "rule": rules}
+        return ", ".join(counted(number, noun) for noun, number in totals.items()) + "."
 
     def _execute(self, statement: Any) -> int:
         with self.database.transaction(pinned=False) as conn:

@@ -20,6 +20,7 @@ from darm_pg.loading.opening import Frame, name_of, opened
 from darm_pg.loading.target import Target
 from darm_pg.loading.text_tables import FileFormat, separator
 from darm_pg.models.arguments import many
+from darm_pg.output import counted
 
 FileName = str | os.PathLike[str]
 
@@ -107,7 +108,7 @@ def load(
             target.require_whole_times(lines.types)
         rows = target.fill(lines.types, chain([first], chunks))
         if target.is_new:
-            progress.step(f"Indexing {rows:,} rows")
+            progress.step(f"Indexing {counted(rows, 'row')}")
             target.index(lines.types)
         if filled := [column.name for column in further if layout.fills_down(column.heading)]:
             target.require_filled(filled)

@@ -18,6 +18,7 @@ from darm_pg.mining.tracked import Forest, Tracked
 from darm_pg.models.window import Window
 from darm_pg.native.arrays import Int64s, even_ranges, offsets_of
 from darm_pg.native.threads import threads_within
+from darm_pg.output import counted
 from darm_pg.progress import step
 from darm_pg.reading import tasks
 from darm_pg.reading.assembly import Terms
@@ -73,13 +74,13 @@ class Dataset:
         each = replace(goal, limit=room, spare=goal.spare // max(1, len(groups)))
         jobs = [engine.task(tasks.mine, blocks, homes, each) for blocks, homes in zip(inputs, groups, strict=True)]
         forests = []
-        step(f"Mining {self.baskets:,} baskets")
+        step(f"Mining {counted(self.baskets, 'basket')}")
         for homes, (forest, own_bounds) in zip(groups, engine.results(jobs), strict=True):
             forests.append(forest)
             bounds[homes.start : homes.stop] = own_bounds
             if (room := room - int(np.count_nonzero(forest.count >= floors[:, -1][forest.home]))) < 0:
                 raise Explosion
-            step(f"Mining {self.baskets:,} baskets: {len(forests)} of {len(groups)} groups of items")
+            step(f"Mining {counted(self.baskets, 'basket')}: {len(forests)} of {len(groups)} groups of items")
         return Tracked(self.baskets, self.item_counts, bounds, Forest.merge(forests))
 
     def whole(self) -> Baskets | None:

@@ -13,6 +13,7 @@ from darm_pg.models.resolve import resolve
 from darm_pg.models.settings import Options, Settings
 from darm_pg.models.window import Instant
 from darm_pg.native.arrays import Int64s
+from darm_pg.output import counted
 from darm_pg.progress import step
 from darm_pg.reading.unattached import read_source
 from darm_pg.suggesting.choice import CONFIDENCES, advise
@@ -55,7 +56,7 @@ def suggest(database: Database, *, now: Instant = None, **options: Unpack[Option
         reason = "There is no data: no row with an item counts. Check the table, and any filter, window or exclusion."
         return suggestion([], None, None, reason)
 
-    step(f"Trying supports on {len(baskets):,} baskets")
+    step(f"Trying supports on {counted(len(baskets), 'basket')}")
     confidences = CONFIDENCES if options.get("min_confidence") is None else [settings.min_confidence]
     trials, chosen = advise(baskets, item_count, settings, confidences)
     reason = _why(chosen, baskets.sizes) if chosen else _why_none(trials, len(baskets), int(baskets.sizes.max()))
@@ -71,7 +72,7 @@ def suggest(database: Database, *, now: Instant = None, **options: Unpack[Option
 
 def _why(chosen: Trial, sizes: Int64s) -> str:
     reason = (
-        f"It gives {chosen.rules:,} rules. The {chosen.informative:,} with a lift clearly above 1 hold "
+        f"It gives {counted(chosen.rules or 0, 'rule')}. The {chosen.informative:,} with a lift clearly above 1 hold "
         f"{chosen.in_informative:.0%} of the items. No other setting of a comfortable size covers much more."
     )
     if chosen.max_basket_size and (left_out := int((sizes > chosen.max_basket_size).sum())):
@@ -94,6 +95,6 @@ def _why_none(trials: list[Trial], baskets: int, largest: int) -> str:
         return f"No rule reaches a confidence of {trials[0].min_confidence}. Try a lower --min-confidence."
     line = min((trial.min_count for trial in supported), default=EVIDENCE)
     return (
-        f"There is too little data: no two items are together in {line:,} of the {baskets:,} baskets, and rules "
-        "from fewer are mostly chance. Use a longer period, or broader items such as categories."
+        f"There is too little data: no two items are together in {line:,} of the {counted(baskets, 'basket')}, and "
+        "rules from fewer are mostly chance. Use a longer period, or broader items such as categories."
     )

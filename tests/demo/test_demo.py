@@ -25,6 +25,8 @@ def test_the_shop_is_maintained_verified_and_removed(dsn, conn, monkeypatch):
     monkeypatch.setenv("DARM_DSN", dsn)
     result = demo("--orders", 20_000)
     assert result.exit_code == 0, result.output
+    assert "CREATE VIEW sales" in result.output
+    assert "darm-pg create shop --table sales" in result.output
     assert "Read only the deleted baskets: 200." in result.output
     assert re.search(r"No longer frequent: .*charcoal", result.output)
     assert "Equal to a recount of 19,800 baskets" in result.output
@@ -54,6 +56,15 @@ def test_files_need_no_thresholds(tmp_path):
     result = demo(file)
     assert result.exit_code == 0, result.output
     assert re.search(r"\{bread\} +\{butter\} +40 ", result.output)
+
+
+def test_a_matrix_of_two_baskets_is_toured_in_the_singular(tmp_path):
+    (tmp_path / "two.csv").write_text("tea,milk\n0,1\n1,1\n")
+    result = demo(tmp_path / "two.csv", "--matrix", "--min-count", 1)
+    assert result.exit_code == 0, result.output
+    assert "1 row deleted" in result.output
+    assert "Equal to a recount of 1 basket." in result.output
+    assert not re.search(r"\b1 (basket|row|rule|frequent itemset)s", result.output)
 
 
 def test_a_file_too_small_to_suggest_for_asks_for_a_threshold(tmp_path):
