@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import filterfalse, groupby
 
 from darm_pg.loading.cells import tidy
 from darm_pg.loading.header import first_full_row
@@ -25,6 +25,7 @@ _DATE = re.compile(r"\d{1,4}[-/.]\d\d?[-/.]\d{2,4}.*")
 _DIGIT = re.compile(r"\d")
 _MOST_TITLES = 10
 _ENOUGH_ROWS = 20
+_LIKELY_KEY_COLUMNS = 30
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Finding:
     options: list[str]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Column:
     position: int
     heading: str
@@ -118,6 +119,10 @@ def _rows(columns: Sequence[_Column]) -> list[Row]:
     return list(map(list, zip(*(column.cells for column in columns), strict=True)))
 
 
+def _without(columns: Sequence[_Column], unwanted: Sequence[_Column]) -> list[_Column]:
+    return list(filterfalse(set(unwanted).__contains__, columns))
+
+
 def _are_marks(cells: list[str]) -> bool:
     """Mostly, so that a stray cell is reported by the load instead of its column being left out."""
     return 2 * sum(presence(cell) is None for cell in cells) < max(len(cells), 1)
@@ -127,11 +132,11 @@ def _matrix(grid: Grid) -> Finding | None:
     marked = [c for c in grid.columns if c.heading and _are_marks(list(filter(None, c.cells)))]
     marked = [c for c in marked if not (TOTAL.fullmatch(c.heading) or is_id_column(c.heading, c.cells[:_ENOUGH_ROWS]))]
     with_gaps = [column for column in marked if False in map(presence, column.cells)]
-    others = [column for column in grid.columns if column not in marked and (column.heading or column.position)]
+    others = [column for column in _without(grid.columns, marked) if column.heading or column.position]
     keys = [column for column in others if column.is_named_as_key and all(column.cells)][:1]
     if len(marked) < 2 or not with_gaps or 2 * len(with_gaps) < len(grid.columns) - 1 or _are_padded(_rows(marked)):
         return None
-    if keys and keys[0].repeats and any(_ITEM_WORD.search(c.heading) for c in grid.columns if c not in with_gaps):
+    if keys and keys[0].repeats and any(_ITEM_WORD.search(c.heading) for c in _without(grid.columns, with_gaps)):
         return None  # Line items with several flags.
     if not grid.has_header and len({cell for column in marked for cell in column.cells}) > len(marked) + 10:
         return None  # Numbered items.
@@ -201,7 +206,8 @@ def _keys(grid: Grid) -> list[_Column]:
     named.sort(key=lambda column: (bool(_CUSTOMER_WORD.match(column.heading)), not column.repeats))
     if named and _CUSTOMER_WORD.match(named[0].heading):
         return named[:1] + [column for column in grid.columns if all(map(_DATE.fullmatch, column.cells))][:1]
-    runs = sorted((c for c in grid.columns if _is_in_runs(c, grid)), key=lambda c: bool(_DATE.fullmatch(c.cells[0])))
+    runs = [column for column in grid.columns[:_LIKELY_KEY_COLUMNS] if _is_in_runs(column, grid)]
+    runs.sort(key=lambda column: bool(_DATE.fullmatch(column.cells[0])))
     rest = [c for c in grid.columns if grid.has_header and c.heading and not _ITEM_WORD.search(c.heading)]
     return ([column for column in named if column.repeats] or runs or named or rest)[:1]
 

@@ -6,7 +6,7 @@ import re
 import shlex
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from itertools import compress
 
 from darm_pg.loading.cells import NULL, BadCell, Converter, Memo, converter, tidy
@@ -48,6 +48,7 @@ def _line_items(skipped: Sequence[int], convert: Converter, row: Row) -> list[st
     return list(filter(NULL.__ne__, map(convert, row)))
 
 
+@lru_cache(1000)
 def presence(text: str) -> bool | None:
     """Whether a matrix's cell says that the basket holds the item; None if it is no such cell."""
     if quantity := _QUANTITY.fullmatch(text):
