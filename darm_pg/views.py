@@ -29,7 +29,7 @@ def _view(name: str, *groups: tuple[str, _Type]) -> sa.Table:
     return sa.Table(name, metadata, *_columns(("model", _TEXT), *groups))
 
 
-_ITEMSET = (("items", _TEXTS), ("size", _INTEGER), ("count", _COUNT), ("support", _MEASURE))
+_ITEMSET = (("items", _TEXTS), ("size", _INTEGER), ("count", _COUNT), ("support", _MEASURE), ("segment", _TEXT))
 _RULE = (("antecedent consequent", _TEXTS), ("count", _COUNT), ("support confidence lift", _MEASURE))
 _SIDES = (("antecedent_count consequent_count baskets", _COUNT), ("size", _INTEGER))
 
@@ -37,7 +37,23 @@ frequent_itemsets = _view("frequent_itemsets", *_ITEMSET)
 semi_frequent_itemsets = _view("semi_frequent_itemsets", *_ITEMSET)
 closed_itemsets = _view("closed_itemsets", *_ITEMSET)
 maximal_itemsets = _view("maximal_itemsets", *_ITEMSET)
-items = _view("items", ("item label", _TEXT), ("count", _COUNT), ("support", _MEASURE), ("frequent", _FLAG))
+items = _view(
+    "items",
+    ("item label", _TEXT),
+    ("count", _COUNT),
+    ("support", _MEASURE),
+    ("frequent", _FLAG),
+    ("segment", _TEXT),
+    ("value", _SHARE),
+)
+segments = _view("segments", ("segment", _TEXT), ("baskets min_count", _COUNT))
+pairs = _view(
+    "pairs",
+    ("segment item_a item_b", _TEXT),
+    ("count", _COUNT),
+    ("support confidence_ab confidence_ba lift extra", _MEASURE),
+    ("count_a count_b baskets", _COUNT),
+)
 rules = _view(
     "rules",
     *_RULE,
@@ -45,9 +61,18 @@ rules = _view(
     *_SIDES,
     ("jaccard cosine kulczynski imbalance certainty phi chi_squared zhang odds_ratio p_value p_adjusted", _MEASURE),
     ("redundant", _FLAG),
+    ("segment", _TEXT),
+    ("extra extra_value", _MEASURE),
 )
 rule_changes = _view(
-    "rule_changes", ("change", _TEXT), ("runs_ago", _INTEGER), ("changed_at", _INSTANT), *_RULE, *_SIDES
+    "rule_changes",
+    ("change", _TEXT),
+    ("runs_ago", _INTEGER),
+    ("changed_at", _INSTANT),
+    *_RULE,
+    *_SIDES,
+    ("segment", _TEXT),
+    ("count_before count_after antecedent_count_before antecedent_count_after line_before line_after", _COUNT),
 )
 models = _view(
     "models",
@@ -68,7 +93,7 @@ models = _view(
     ("max_consequent", _TEXT),
     ("max_itemsets", _COUNT),
     ("created_at", _INSTANT),
-    ("miner", _TEXT),
+    ("miner segment value", _TEXT),
 )
 status = _view(
     "status",
@@ -79,6 +104,7 @@ status = _view(
     ("stale", _FLAG),
     ("max_itemsets", _COUNT),
     ("window_start window_end", _INSTANT),
+    ("held_back", _COUNT),
 )
 runs = _view(
     "runs",

@@ -1,80 +1,111 @@
--- Itemsets with their counts. Support is derived here, since the number of baskets changes on nearly every run.
---
--- These views look counts up in one array per model instead of joining, so their plans need no statistics.
--- OFFSET 0 stops the planner from merging a subquery into its parent: the array is then built once, and is never
--- among the columns of a sort. Unused columns are still left out.
+-- Segments, and itemsets with their counts. Support is derived here, since the number of baskets changes on nearly
+-- every run.
 
--- The count of id i is counts[i / 256 + 1][i % 256 + 1], and flat_counts[i]: slower to build, quicker to read.
-CREATE OR REPLACE VIEW darm.counted_model AS
-SELECT m.name AS model, s.model_id, s.version, s.baskets, s.frequent_line, s.semi_frequent_line,
-       m.confidence_numerator, m.confidence_denominator, c.*
-FROM darm.model m
-JOIN darm.model_state s ON s.model_id = m.id,
+-- Without the ranges, the planner takes a table that was never analyzed for hundreds of rows, and spends a second
+-- compiling the query.
+CREATE OR REPLACE VIEW darm.each_model AS
+SELECT id, name, settings, source FROM darm.model WHERE id BETWEEN 0 AND (SELECT 2147483647);
+
+CREATE OR REPLACE VIEW darm.each_segment AS
+SELECT m.name AS model, s.name AS segment, m.id AS model_id, s.id AS segment_id, s.baskets, s.frequent_line,
+       s.items AS catalogue, s.pages, m.settings ->> 'value' IS NOT NULL AS has_values
+FROM darm.each_model m JOIN darm.segment s ON s.model_id = m.id AND s.id BETWEEN 0 AND (SELECT 2147483647);
+
+CREATE OR REPLACE VIEW darm.segments AS
+SELECT m.name AS model, s.name AS segment, s.baskets, s.frequent_line AS min_count
+FROM darm.model m JOIN darm.segment s ON s.model_id = m.id;
+
+-- The count of id i is counts[i >> 6][(i & 63) + 1]. Look counts up inside a lateral subquery with OFFSET 0, so
+-- that the array is never among the columns of a sort.
+CREATE OR REPLACE VIEW darm.counted_segment AS
+SELECT * FROM darm.each_segment s,
 LATERAL (
-    SELECT ARRAY(SELECT counts FROM darm.count_page WHERE model_id = m.id ORDER BY page) AS counts,
-           '[-1:-1]={0}'::integer[] || ARRAY(SELECT unnest(counts) FROM (
-               SELECT counts FROM darm.count_page WHERE model_id = m.id ORDER BY page) pages) AS flat_counts
+    SELECT ARRAY(
+        SELECT counts FROM darm.count_page
+        WHERE (model_id, segment_id) = (s.model_id, s.segment_id) AND page BETWEEN 1 AND s.pages ORDER BY page) AS counts
     OFFSET 0
 ) c;
 
-CREATE OR REPLACE FUNCTION darm.count_of(counts integer[], id integer) RETURNS bigint
-LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN counts[(id >> 8) + 1][(id & 255) + 1];
-
--- For a few counts, a page each is cheaper than the whole array.
-CREATE OR REPLACE FUNCTION darm.paged_count(m integer, id integer) RETURNS bigint
-LANGUAGE plpgsql STABLE STRICT PARALLEL SAFE AS $$
-BEGIN
-    RETURN (SELECT counts[(id & 255) + 1] FROM darm.count_page WHERE (model_id, page) = (m, id >> 8));
-END
-$$;
-
-CREATE OR REPLACE FUNCTION darm.any_count(counts integer[], m integer, id integer) RETURNS bigint
-LANGUAGE sql STABLE PARALLEL SAFE RETURN coalesce(darm.count_of(counts, id), darm.paged_count(m, id));
-
+-- Every id, with a count of 0 if it is not in use. Its narrow splits are numbers `split` to `split + size - 1` in `sides`.
 CREATE OR REPLACE VIEW darm.counted_itemset AS
-SELECT model, i.*, baskets, frequent_line, semi_frequent_line, confidence_numerator, confidence_denominator
-FROM darm.counted_model m,
-LATERAL (SELECT *, darm.count_of(m.counts, id) AS count FROM darm.itemset WHERE model_id = m.model_id OFFSET 0) i;
+SELECT model, segment, model_id, segment_id, baskets, frequent_line,
+       page * 64 + slot AS id, size, count::bigint, count::float8 / baskets AS support,
+       ARRAY(SELECT names[(get_byte(members, 2 * member) - 128) * 128 + get_byte(members, 2 * member + 1)]
+             FROM (SELECT generate_series(start, start + size - 1) AS member LIMIT 63) own) AS items,
+       sides, coalesce(split_starts[slot + 1], start) AS split
+FROM darm.each_segment s,
+LATERAL (
+    -- Appending nothing fetches a long value once for the page, and not once for each itemset.
+    SELECT page, sizes, starts, split_starts, members || '' AS members, names || '{}' AS names, sides || '' AS sides,
+           (SELECT counts FROM darm.count_page c
+            WHERE (c.model_id, c.segment_id, c.page) = (p.model_id, p.segment_id, p.page))
+    FROM darm.itemset_page p WHERE (model_id, segment_id) = (s.model_id, s.segment_id) AND page BETWEEN 1 AND s.pages
+    OFFSET 0
+) p,
+LATERAL (SELECT generate_series(0, 63) AS slot, unnest(counts) AS count) slots,
+LATERAL (SELECT get_byte(sizes, slot) AS size, starts[slot + 1]::integer AS start) own;
 
 CREATE OR REPLACE VIEW darm.frequent_itemsets AS
-SELECT model, items, cardinality(items) AS size, count, count::float8 / baskets AS support
-FROM darm.counted_itemset WHERE count >= frequent_line;
+SELECT model, items, size, count, support, segment FROM darm.counted_itemset WHERE count >= frequent_line;
 
 CREATE OR REPLACE VIEW darm.semi_frequent_itemsets AS
-SELECT model, items, cardinality(items) AS size, count, count::float8 / baskets AS support
-FROM darm.counted_itemset WHERE count >= semi_frequent_line AND count < frequent_line;
+SELECT model, items, size, count, support, segment FROM darm.counted_itemset WHERE count > 0 AND count < frequent_line;
+
+-- Each frequent itemset with each of its items as the consequent, whatever the confidence.
+CREATE OR REPLACE VIEW darm.splits AS
+SELECT model, segment, model_id, segment_id, baskets AS n, r.*
+FROM darm.counted_segment s,
+LATERAL (
+    SELECT antecedent_id, items, items[place + 1] AS consequent,
+           s.counts[antecedent_id >> 6][(antecedent_id & 63) + 1]::bigint AS x,
+           s.counts[consequent_id >> 6][(consequent_id & 63) + 1]::bigint AS y, z
+    FROM (
+        SELECT items, z, place, darm.integer_at(own, 2 * place) AS antecedent_id,
+               darm.integer_at(own, 2 * place + 1) AS consequent_id
+        FROM (
+            SELECT items, count AS z, substr(sides, 8 * split + 1, 8 * size) AS own,
+                   generate_series(0, size - 1) AS place
+            FROM darm.counted_itemset
+            WHERE (model_id, segment_id) = (s.model_id, s.segment_id) AND count >= frequent_line AND size > 1
+        ) places
+        OFFSET 0
+    ) ids
+    OFFSET 0
+) r;
 
 -- The frequent itemsets that no frequent itemset with one more item absorbs. Any such superset rules out
 -- a maximal itemset; only one with the same count rules out a closed one.
 CREATE OR REPLACE VIEW darm.unabsorbed_itemset AS
-SELECT model, items, cardinality(items) AS size, count, count::float8 / baskets AS support, kind
-FROM darm.counted_model m, (VALUES ('closed'), ('maximal')) kinds (kind),
+SELECT s.model, items, size, count, support, s.segment, kind
+FROM darm.counted_segment s, (VALUES ('closed'), ('maximal')) kinds (kind),
 LATERAL (
-    -- The items are looked up as in darm.rules.
-    SELECT (SELECT items FROM darm.itemset i
-            WHERE i.model_id = m.model_id AND i.id >= kept.id AND (i.id, 0) <= (kept.id, 0) ORDER BY i.id LIMIT 1),
-           darm.count_of(m.counts, id) AS count
-    FROM (
-        SELECT id FROM darm.itemset WHERE model_id = m.model_id AND darm.count_of(m.counts, id) >= frequent_line
-        EXCEPT
-        SELECT subset FROM (
-            SELECT id, unnest(antecedents[:cardinality(items)]) AS subset
-            FROM darm.itemset WHERE model_id = m.model_id AND darm.count_of(m.counts, id) >= frequent_line
-        ) superset
-        WHERE kind = 'maximal' OR darm.count_of(m.counts, subset) = darm.count_of(m.counts, id)
-    ) kept
+    -- For each page, a bit for each of its absorbed itemsets.
+    SELECT jsonb_object_agg(page, bits) AS absorbed FROM (
+        SELECT subset >> 6 AS page, bit_or(1::bigint << (subset & 63)) AS bits
+        FROM (
+            SELECT count, darm.integer_at(sides, 2 * place) AS subset FROM (
+                SELECT count, sides, generate_series(split, split + size - 1) AS place FROM darm.counted_itemset
+                WHERE (model_id, segment_id) = (s.model_id, s.segment_id) AND count >= frequent_line
+            ) places OFFSET 0
+        ) subsets
+        WHERE kind = 'maximal' OR s.counts[subset >> 6][(subset & 63) + 1] = count
+        GROUP BY 1
+    ) pages
+) a,
+LATERAL (
+    SELECT items, size, count, support FROM darm.counted_itemset
+    WHERE (model_id, segment_id) = (s.model_id, s.segment_id) AND count >= frequent_line
+      AND coalesce((absorbed -> (id >> 6)::text)::bigint, 0) >> (id & 63) & 1 = 0
     OFFSET 0
 ) i;
 
 CREATE OR REPLACE VIEW darm.closed_itemsets AS
-SELECT model, items, size, count, support FROM darm.unabsorbed_itemset WHERE kind = 'closed';
+SELECT model, items, size, count, support, segment FROM darm.unabsorbed_itemset WHERE kind = 'closed';
 
 CREATE OR REPLACE VIEW darm.maximal_itemsets AS
-SELECT model, items, size, count, support FROM darm.unabsorbed_itemset WHERE kind = 'maximal';
+SELECT model, items, size, count, support, segment FROM darm.unabsorbed_itemset WHERE kind = 'maximal';
 
 INSERT INTO darm.privilege
-SELECT kind, privileges, object
-FROM unnest(ARRAY['worker', 'analyst']) kind, (VALUES
-    ('SELECT', 'darm.frequent_itemsets, darm.semi_frequent_itemsets, darm.closed_itemsets, darm.maximal_itemsets'),
-    ('EXECUTE', 'FUNCTION darm.count_of')
-) AS p (privileges, object);
+SELECT kind, 'SELECT',
+       'darm.segments, darm.frequent_itemsets, darm.semi_frequent_itemsets, darm.closed_itemsets, darm.maximal_itemsets'
+FROM unnest(ARRAY['worker', 'analyst']) kind;

@@ -1,64 +1,37 @@
 -- Rules that hold in one remembered version of the counts and not in the one before, or the other way round.
--- An id may have meant another itemset before its row's `since`, so until then its count is 0.
-
--- As a subquery of the view, its estimated cost would set off JIT compilation, though few rules change.
-CREATE OR REPLACE FUNCTION darm.items_of(m integer, itemset_id integer) RETURNS text[]
-LANGUAGE plpgsql STABLE STRICT PARALLEL SAFE SECURITY DEFINER COST 11 SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    RETURN (SELECT items FROM darm.itemset WHERE (model_id, id) = (m, itemset_id));
-END
-$$;
-
+-- The measures are those of the version in which the rule holds. A rule with an erased item is left out.
 CREATE OR REPLACE VIEW darm.rule_changes AS
-SELECT model,
+SELECT m.name AS model,
        CASE WHEN holds THEN 'appeared' ELSE 'vanished' END AS change,
-       m.version - later.version AS runs_ago,
-       later.saved_at AS changed_at,
-       darm.items_of(m.model_id, antecedent_id) COLLATE "C" AS antecedent,
-       darm.items_of(m.model_id, consequent_id) COLLATE "C" AS consequent,
-       z AS count, z::float8 / n AS support, z::float8 / x AS confidence, (n * z)::float8 / (x * y) AS lift,
-       x AS antecedent_count, y AS consequent_count, n AS baskets, size
-FROM darm.counted_model m
-JOIN darm.version later USING (model_id)
-JOIN darm.version earlier ON (earlier.model_id, earlier.version) = (later.model_id, later.version - 1),
+       v.runs_ago, v.saved_at AS changed_at, antecedent, consequent,
+       z AS count, support, confidence, lift, x AS antecedent_count, y AS consequent_count, n AS baskets, size,
+       c.segment, nullif(z_before, 0) AS count_before, nullif(z_after, 0) AS count_after,
+       nullif(x_before, 0) AS antecedent_count_before, nullif(x_after, 0) AS antecedent_count_after,
+       nullif(line_before, 0) AS line_before, line_after
+FROM darm.each_model m,
 LATERAL (
-    SELECT CASE WHEN later.version = m.version THEN m.counts ELSE ARRAY(
-               SELECT counts FROM darm.count_history
-               WHERE (model_id, version) = (later.model_id, later.version) ORDER BY page) END AS after,
-           ARRAY(SELECT counts FROM darm.count_history
-                 WHERE (model_id, version) = (earlier.model_id, earlier.version) ORDER BY page) AS before
-    OFFSET 0
-) counts,
+    SELECT version, saved_at, max(version) OVER () - version AS runs_ago FROM darm.version WHERE model_id = m.id
+) v,
 LATERAL (
-    -- The measures are those of the version in which the rule holds.
-    SELECT antecedent_id, consequent_id, size, holds,
-           CASE WHEN holds THEN later.baskets ELSE earlier.baskets END AS n,
-           CASE WHEN holds THEN z_after ELSE z_before END AS z,
-           darm.count_of(CASE WHEN holds THEN after ELSE before END, antecedent_id) AS x,
-           darm.count_of(CASE WHEN holds THEN after ELSE before END, consequent_id) AS y
-    FROM (
-        SELECT cardinality(items) AS size, z_after, z_before,
-               unnest(antecedents) AS antecedent_id, unnest(consequents) AS consequent_id
-        FROM darm.itemset, LATERAL (
-            SELECT coalesce(darm.count_of(after, id), 0) AS z_after,
-                   CASE WHEN since < later.version THEN darm.count_of(before, id) ELSE 0 END AS z_before
-        ) itemset_counts
-        WHERE model_id = m.model_id AND since <= later.version
-          AND (z_after >= later.frequent_line OR z_before >= earlier.frequent_line)
-    ) candidate,
-    LATERAL (
-        SELECT z_after >= later.frequent_line
-               AND z_after * confidence_denominator >= confidence_numerator * darm.count_of(after, antecedent_id)
-               AS holds,
-               z_before >= earlier.frequent_line
-               AND z_before * confidence_denominator >= confidence_numerator * darm.count_of(before, antecedent_id)
-               AS held
-    ) verdicts
-    WHERE holds <> held
+    SELECT segment_id, baskets_before, baskets_after, line_before, line_after, rules || '' AS rules,
+           (SELECT name FROM darm.segment WHERE (model_id, id) = (m.id, segment_id)) AS segment
+    FROM darm.change WHERE (model_id, version) = (m.id, v.version) OFFSET 0
+) c,
+LATERAL (
+    SELECT darm.items_of(m.id, segment_id, darm.integer_at(rule, 0)) COLLATE "C" AS antecedent,
+           darm.items_of(m.id, segment_id, darm.integer_at(rule, 1)) COLLATE "C" AS consequent,
+           darm.integer_at(rule, 2) AS size, darm.integer_at(rule, 3) = 1 AS holds,
+           darm.integer_at(rule, 4)::bigint AS x_before, darm.integer_at(rule, 5)::bigint AS x_after,
+           darm.integer_at(rule, 6)::bigint AS z_before, darm.integer_at(rule, 7)::bigint AS z_after,
+           darm.integer_at(rule, 8)::bigint AS y
+    FROM (SELECT substr(rules, generate_series(1, length(rules), 36), 36) AS rule) packed
     OFFSET 0
-) r;
+) r,
+LATERAL (
+    SELECT CASE WHEN holds THEN baskets_after ELSE baskets_before END AS n,
+           CASE WHEN holds THEN x_after ELSE x_before END AS x, CASE WHEN holds THEN z_after ELSE z_before END AS z
+) holding,
+darm.measures(n, x, y, z)
+WHERE antecedent <> '{}' AND consequent <> '{}';
 
-INSERT INTO darm.privilege
-SELECT kind, privileges, object
-FROM unnest(ARRAY['worker', 'analyst']) kind,
-     (VALUES ('SELECT', 'darm.rule_changes'), ('EXECUTE', 'FUNCTION darm.items_of')) AS p (privileges, object);
+INSERT INTO darm.privilege SELECT kind, 'SELECT', 'darm.rule_changes' FROM unnest(ARRAY['worker', 'analyst']) kind;

@@ -1,4 +1,4 @@
--- Items and their labels. An item's name is its value as text, under the settings that the worker pins.
+-- Items, their labels and their values.
 
 -- Each item's label, as one object. The caller's own rights and row security apply to the labels table, so a
 -- model shows nobody a column that they could not read anyway. Counts stay readable when labels are not.
@@ -38,16 +38,27 @@ END
 $$;
 
 CREATE OR REPLACE VIEW darm.items AS
-SELECT m.model, i.item, i.label, i.count, i.count::float8 / baskets AS support, i.count >= frequent_line AS frequent
-FROM darm.counted_model m,
+SELECT m.name AS model, i.item, i.label, count, count::float8 / baskets AS support,
+       count >= frequent_line AS frequent, i.segment, i.value
+FROM darm.each_model m,
 LATERAL (
-    SELECT name AS item, darm.count_of(m.counts, id) AS count,
-           (SELECT darm.labels(m.model, settings, source -> 'item_type',
-                               ARRAY(SELECT name FROM darm.item WHERE model_id = m.model_id))
-            FROM darm.model WHERE id = m.model_id AND settings ->> 'labels' IS NOT NULL) ->> name AS label
-    FROM darm.item WHERE model_id = m.model_id
+    -- The subqueries that depend on the model alone run once for it, and only if their column is used.
+    SELECT i.name AS item, s.name AS segment, s.baskets, s.frequent_line,
+           substr((SELECT string_agg(counts, '') FROM (
+               SELECT counts FROM darm.item_page WHERE model_id = m.id ORDER BY page) pages), 4 * i.id + 1, 4) AS packed,
+           (SELECT darm.labels(m.name, m.settings, m.source -> 'item_type',
+                               ARRAY(SELECT DISTINCT name FROM darm.item WHERE model_id = m.id))
+            WHERE m.settings ->> 'labels' IS NOT NULL) ->> i.name AS label,
+           CASE WHEN m.settings ->> 'value' IS NOT NULL THEN (
+               SELECT split_part(sums, ',', i.id % 256 + 1)::numeric
+               FROM darm.item_page WHERE (model_id, page) = (m.id, i.id / 256)) END AS value
+    FROM darm.segment s, LATERAL (
+        SELECT * FROM darm.item
+        WHERE (model_id::bigint << 32) + segment_id = (m.id::bigint << 32) + s.id OFFSET 0) i
+    WHERE s.model_id = m.id AND s.id BETWEEN 0 AND (SELECT 2147483647)
     OFFSET 0
-) i;
+) i,
+LATERAL (SELECT darm.integer_at(packed, 0)::bigint AS count) unpacked;
 
 INSERT INTO darm.privilege
 SELECT kind, privileges, object

@@ -117,20 +117,9 @@ LATERAL (
 LATERAL (SELECT * FROM darm.frequent_itemsets WHERE model = m.name AND returned.items ?| items OFFSET 0) f
 WHERE p.query IS NOT NULL
 UNION ALL
-SELECT m.model, p.audience, p.id, 'sensitive', r.items, z, z::float8 / m.baskets, ARRAY[r.added], z::float8 / x
-FROM darm.policy p,
-LATERAL (SELECT * FROM darm.counted_model WHERE model_id = p.model_id OFFSET 0) m,
-LATERAL (
-    SELECT items, added, z, m.flat_counts[antecedent_id]::bigint AS x
-    FROM (
-        SELECT items, m.flat_counts[id]::bigint AS z,
-               unnest(items) AS added, unnest(antecedents[:cardinality(items)]) AS antecedent_id
-        FROM darm.itemset WHERE model_id = m.model_id AND m.flat_counts[id] >= m.frequent_line
-    ) candidate
-    WHERE z * p.confidence_denominator >= p.confidence_numerator * m.flat_counts[antecedent_id]
-    OFFSET 0
-) r
-WHERE p.confidence_numerator IS NOT NULL;
+SELECT r.model, p.audience, p.id, 'sensitive', r.items, z, z::float8 / n, ARRAY[r.consequent], z::float8 / x
+FROM darm.policy p, LATERAL (SELECT * FROM darm.splits WHERE model_id = p.model_id OFFSET 0) r
+WHERE p.confidence_numerator IS NOT NULL AND darm.confident(x, z, p.confidence_numerator, p.confidence_denominator);
 
 CREATE OR REPLACE VIEW darm.releases AS
 SELECT m.name AS model, r.audience, r.number, r.schema_name, r.published_at, r.baskets, r.itemsets, r.rules,

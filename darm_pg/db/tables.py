@@ -95,48 +95,78 @@ model_array = sa.Table(
     "model_array", metadata, _key("model_id"), _key("name", sa.Text), _required("data", sa.LargeBinary)
 )
 
-# An item's id is also the id of the itemset that holds just it.
+# A model without --segment has one, with id 0 and no name. `pages` is how many pages of itemsets it has.
+segment = sa.Table(
+    "segment",
+    metadata,
+    _key("model_id"),
+    _key("id"),
+    *(_required(name, sa.BigInteger) for name in ("baskets", "frequent_line", "semi_frequent_line")),
+    *(_required(name, sa.Integer) for name in ("items", "frequent", "semi_frequent", "pages")),
+    sa.Column("name", sa.Text(collation="C")),
+    sa.Index("segment_name", "name", postgresql_using="hash"),
+)
+
 item = sa.Table(
     "item",
     metadata,
     _key("model_id"),
     _key("id"),
     _required("name", sa.Text(collation="C")),
-    sa.Index("item_name", "name", postgresql_using="hash"),
+    _required("segment_id", sa.Integer),
+    # A name may be too long for an index. The planner cannot mistake this one for the primary key.
+    sa.Index("item_name", sa.text("((model_id::bigint << 32) + segment_id)"), sa.text("hashtext(name)")),
 )
 
-# Structure only. A row stays while any remembered version has the itemset at the semi-frequent line.
-itemset = sa.Table(
-    "itemset",
+# Item i is number i % 256 on page i / 256. A bytea here and below is integers as int4send writes them, which the
+# worker reads many times faster than an array. `singles` has the id of the itemset that holds just that item,
+# or 0, and `sums` the items' values with commas between them.
+item_page = sa.Table(
+    "item_page",
     metadata,
     _key("model_id"),
-    _key("id"),
-    _required("since", sa.Integer),
-    _required("parent", sa.Integer),
-    _required("last_item", sa.Integer),
-    _required("items", ARRAY(sa.Text(collation="C"))),
-    _required("antecedents", ARRAY(sa.Integer)),
-    _required("consequents", ARRAY(sa.Integer)),
-    # For darm.recommend. With the most varied column first, the two cost a build about what one on model_id would.
-    sa.Index(
-        "itemset_extension",
-        *("parent", "model_id", "last_item"),
-        postgresql_include=["id"],
-        postgresql_where=sa.text("parent >= 0"),
-    ),
-    sa.Index("itemset_pair", "last_item", "model_id", postgresql_where=sa.text("cardinality(items) = 2")),
-)
-
-# The count of id i is counts[i % 256 + 1] on page i / 256, so a run rewrites few rows.
-count_page = sa.Table("count_page", metadata, _key("model_id"), _key("page"), _required("counts", ARRAY(sa.Integer)))
-
-count_history = sa.Table(
-    "count_history",
-    metadata,
-    _key("model_id"),
-    _key("version"),
     _key("page"),
+    _required("has_room", sa.Boolean),
+    _required("singles", sa.LargeBinary),
+    _required("counts", sa.LargeBinary),
+    sa.Column("sums", sa.Text),
+    sa.Index("item_page_with_room", "model_id", "page", postgresql_where=sa.text("has_room")),
+)
+
+
+def _page(name: str, *columns: sa.Column[Any] | sa.Index) -> sa.Table:
+    """Itemset i of a segment is in slot i % 64 of page i / 64. Pages are numbered from 1, without gaps."""
+    return sa.Table(name, metadata, _key("model_id"), _key("segment_id"), _key("page"), *columns)
+
+
+# An itemset is written once, and stays while any remembered version has it at the semi-frequent line.
+itemset_page = _page(
+    "itemset_page",
+    _required("sizes", sa.LargeBinary),  # A byte for each slot.
+    _required("starts", ARRAY(sa.SmallInteger)),  # How many members come before each slot's.
+    sa.Column("split_starts", ARRAY(sa.Integer)),  # The same for splits, if that differs.
+    # Each member is a position in the next three columns, 7 bits in each of two bytes. Only the first byte has its top
+    # bit set, so that a search for a member cannot match across two.
+    _required("members", sa.LargeBinary),
+    _required("names", ARRAY(sa.Text(collation="C"))),
+    _required("items", sa.LargeBinary),
+    _required("item_keys", ARRAY(sa.BigInteger)),
+    _required("sides", sa.LargeBinary),  # For each split, the id of its antecedent and that of its consequent.
+    sa.Index("itemset_page_items", "item_keys", postgresql_using="gin"),
+)
+
+# results/counts.py explains `ranges`. From version `opens` on, the page has enough free ids to be filled again.
+count_page = _page(
+    "count_page",
+    sa.Column("opens", sa.Integer),
     _required("counts", ARRAY(sa.Integer)),
+    _required("ranges", sa.LargeBinary),
+    sa.Index("count_page_with_room", "model_id", "segment_id", "opens", postgresql_where=sa.text("opens IS NOT NULL")),
+)
+
+# The splits that are rules. A whole is the consequent's size * 8192 + the itemset's size * 128 + its slot + 1.
+rule_page = _page(
+    "rule_page", *(_required(name, ARRAY(sa.Integer)) for name in ("wholes", "antecedents", "consequents"))
 )
 
 version = sa.Table(
@@ -145,8 +175,26 @@ version = sa.Table(
     _key("model_id"),
     _key("version"),
     _required("saved_at", sa.DateTime(timezone=True)),
+    _required("confidence_numerator", sa.BigInteger),
+    _required("confidence_denominator", sa.BigInteger),
+)
+
+# What a version replaced. `counts` has an id and its former count for each itemset that changed.
+history = sa.Table(
+    "history",
+    metadata,
+    *map(_key, ("model_id", "version", "segment_id")),
     _required("baskets", sa.BigInteger),
     _required("frequent_line", sa.BigInteger),
+    _required("counts", sa.LargeBinary),
+)
+
+change = sa.Table(
+    "change",
+    metadata,
+    *map(_key, ("model_id", "version", "segment_id")),
+    *(_required(name, sa.BigInteger) for name in ("baskets_before", "baskets_after", "line_before", "line_after")),
+    _required("rules", sa.LargeBinary),
 )
 
 run = sa.Table(

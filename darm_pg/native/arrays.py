@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import mmap
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, TypeAlias
@@ -14,6 +15,7 @@ Bytes: TypeAlias = NDArray[np.uint8]
 Flags: TypeAlias = NDArray[np.bool_]
 Int32s: TypeAlias = NDArray[np.int32]
 Int64s: TypeAlias = NDArray[np.int64]
+Integers: TypeAlias = NDArray[np.signedinteger[Any]]
 Words: TypeAlias = NDArray[np.uint64]
 
 
@@ -45,3 +47,14 @@ def even_ranges(offsets: Int64s, parts: int) -> list[tuple[int, int]]:
     cuts = np.searchsorted(offsets, np.linspace(offsets[0], offsets[-1], parts + 1)[1:-1])
     edges = sorted({0, *cuts.tolist(), len(offsets) - 1})
     return list(pairwise(edges))
+
+
+def sparse_zeros(size: int) -> Int32s:
+    """Zeros that take neither memory nor time except where they are used."""
+    return np.frombuffer(mmap.mmap(-1, 4 * size + 4, mmap.MAP_PRIVATE), np.int32, size)
+
+
+def spans(starts: Integers, sizes: Integers) -> Int64s:
+    """The numbers from each start on, as many as its size, concatenated."""
+    offsets = offsets_of(sizes)
+    return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], sizes)

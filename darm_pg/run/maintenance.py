@@ -35,7 +35,6 @@ class Maintenance:
         self._stored: storage.Stored | None = None
         self._lost: Counts | None = None
         self.run = Run(self._model.name, "incremental", "only the changed baskets had to be read", baskets_read=0)
-        self.rows_written = 0
 
     def rebuild(self, plan: Rebuild) -> State:
         self.run.mode, self.run.reason = "rebuild", plan.reason
@@ -104,7 +103,7 @@ class Maintenance:
             self.run.explanation = explain(self._settings, before, after, self._lost, self.run.deleted or 0)
         stored = storage.clear(self._conn, self._model.id) if self._request.rewrite else self._loaded()
         version = old.version + 1 if old else 1
-        self.rows_written = storage.save(self._conn, self._model, version, stored, tracked, names)
+        storage.save(self._conn, self._model, stored, tracked, names)
         self.run.baskets_read = mined.baskets_read
         lines = self._settings.lines(tracked.baskets)
         frequent = tracked.count_reaching(lines.frequent)

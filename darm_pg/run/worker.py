@@ -12,7 +12,7 @@ from typing import Literal
 from darm_pg.capture import triggers
 from darm_pg.capture.snapshot import Busy, Snapshot, in_snapshot
 from darm_pg.capture.survey import Survey
-from darm_pg.db.connection import Database, scalar, translated_errors
+from darm_pg.db.connection import Database, translated_errors
 from darm_pg.errors import DarmError, DatabaseError, UsageError
 from darm_pg.models.model import State, model_names, unknown_model
 from darm_pg.models.window import Instant, Window, window_at
@@ -24,8 +24,6 @@ from darm_pg.results.runs import Run
 from darm_pg.run.changes import changed_rows
 from darm_pg.run.failures import blaming_filters, may_be_about_a_row, reason_to_store
 from darm_pg.run.plan import Count, Idle, Plan, Rebuild, Republish, Request, plan_for
-
-_ROWS_WORTH_ANALYZING = 1000
 
 
 def run(database: Database, *models: str, now: Instant = None, explain: bool = False) -> list[Run]:
@@ -97,7 +95,6 @@ class _Attempt:
         self.request, self._started = request, time.perf_counter()
         self.plan: Plan | None = None
         self._surveys: list[Survey] = []
-        self._rows_written = 0
 
     def commit(self, database: Database, name: str) -> Run:
         lock: Literal["wait", "try"] = "wait" if self.request.wait else "try"
@@ -141,7 +138,6 @@ class _Attempt:
             state = work.count(changes, plan.costs)
         else:
             state = work.republish()
-        self._rows_written = work.rows_written
         return work.run, state
 
     def tidy(self, database: Database, run: Run) -> None:
@@ -150,13 +146,6 @@ class _Attempt:
             with database.transaction() as conn:
                 conn.execute("SET LOCAL synchronous_commit = off")
                 runs.prune(conn, run.model)
-                owns_schema = "SELECT pg_has_role(nspowner, 'USAGE') FROM pg_namespace WHERE nspname = 'darm'"
-                if self._rows_written > max(_ROWS_WORTH_ANALYZING, (run.frequent or 0) / 4) and scalar(
-                    conn, owns_schema
-                ):
-                    conn.execute(
-                        "ANALYZE (SKIP_LOCKED) darm.model, darm.model_state, darm.item, darm.itemset, darm.count_page"
-                    )
             triggers.tidy(database, self._surveys)
 
 

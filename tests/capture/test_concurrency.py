@@ -173,7 +173,7 @@ def test_drop_waits_for_a_run_without_holding_up_writers(darm, other_worker, con
     assert (
         scalar(
             conn,
-            "SELECT (SELECT count(*) FROM darm.itemset) + (SELECT count(*) FROM pg_trigger WHERE NOT tgisinternal)",
+            "SELECT (SELECT count(*) FROM darm.item) + (SELECT count(*) FROM pg_trigger WHERE NOT tgisinternal)",
         )
         == 0
     )

@@ -45,7 +45,7 @@ def test_an_erased_item_leaves_with_the_next_run_and_its_counts_with_a_rebuild(d
     assert b"rare-medicine" in program("pg_dump", dsn)
     assert darm.run()[0].mode == "incremental"
     assert b"rare-medicine" not in program("pg_dump", dsn)
-    history = "SELECT EXISTS (SELECT FROM darm.count_history)"
+    history = "SELECT EXISTS (SELECT FROM darm.history)"
     assert conn.execute(history).fetchone() == (True,)
     darm.rebuild("m")
     assert conn.execute(history).fetchone() == (False,)

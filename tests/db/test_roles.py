@@ -175,7 +175,7 @@ def test_an_app_only_recommends(account, darm):
     darm.create("m", **SHOP)
     app = account("app")
     darm.grant(app.name, "app")
-    assert_denied(app, "TABLE darm.rules", "TABLE darm.status", "TABLE darm.itemset", "SELECT darm.pending(1)")
+    assert_denied(app, "TABLE darm.rules", "TABLE darm.status", "TABLE darm.itemset_page", "SELECT darm.pending(1)")
     assert app.execute("SELECT item FROM darm.recommend('m', ARRAY['a'])") == [("b",)]
 
 

@@ -97,7 +97,7 @@ def test_large_counts_neither_overflow_nor_underflow(darm, conn):
 
     # The largest counts that a model can have.
     conn.execute(
-        """UPDATE darm.model_state SET baskets = baskets * 21474;
+        """UPDATE darm.segment SET baskets = baskets * 21474;
            UPDATE darm.count_page SET counts = ARRAY(SELECT unnest(counts) * 21474)"""
     )
     rule = rules(conn)["a>b"]
@@ -164,13 +164,13 @@ def test_a_query_pays_only_for_its_columns(darm, conn):
         (found,) = conn.execute(f"EXPLAIN (VERBOSE, FORMAT json) SELECT {columns} FROM darm.{view}").fetchone()
         return json.dumps(found)
 
-    costly = {"p_value": "fisher", "p_adjusted": "log_tests", "redundant": "is_redundant", "antecedent": "array_remove"}
+    costly = {"p_value": "fisher", "p_adjusted": "log_tests", "redundant": "is_redundant", "antecedent": "itemset_page"}
     for column, work in costly.items():
         assert work in plan(column, "rules")
         assert work not in plan("count, confidence, lift", "rules")
     assert "darm.labels" in plan("label", "items")
     assert "darm.labels" not in plan("item, count", "items")
-    assert "unnest" not in plan("*", "frequent_itemsets")
+    assert "names" not in plan("count", "frequent_itemsets")
 
 
 def test_labels_are_read_at_query_time_with_the_readers_rights(darm, conn, dsn):

@@ -202,7 +202,7 @@ def test_stored_state_stays_flat_while_a_window_slides(darm, conn):
         fill(conn, [[*basket, f"fad{step // 4}"] for basket in shop(40, step)])
         conn.execute("DELETE FROM lines WHERE basket <= %s", [40 * step])
         darm.run()
-        query = "SELECT sum(length(data)) + (SELECT count(*) FROM darm.count_history) FROM darm.model_array"
+        query = "SELECT sum(length(data)) + (SELECT count(*) FROM darm.history) FROM darm.model_array"
         sizes.append(conn.execute(query).fetchone()[0])
     assert_exact(conn, "m", table_baskets(conn), min_support="5%")
     assert max(sizes[-6:]) < 1.3 * max(sizes[22:28])
@@ -213,9 +213,9 @@ def test_stored_state_stays_flat_while_a_window_slides(darm, conn):
     "damage",
     [
         "UPDATE darm.count_page SET counts[1] = counts[1] + 1",
-        "DELETE FROM darm.itemset WHERE items = '{a}'",
+        "UPDATE darm.itemset_page SET names = array_replace(names, 'a', 'z')",
         "UPDATE darm.model_state SET baskets = baskets + 1",
-        "UPDATE darm.model SET confidence_numerator = 0",
+        "INSERT INTO darm.rule_page VALUES (1, 0, 1, '{8449}', '{64}', '{65}')",
     ],
 )
 def test_verify_finds_damage_and_changes_nothing(darm, conn, damage):

@@ -1,0 +1,176 @@
+"""darm.itemset_page: each published itemset's items, and the ids of its rules' sides. Counts are kept apart."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from darm_pg.mining.baskets import Baskets
+from darm_pg.native import compiled
+from darm_pg.native.arrays import Flags, Int64s, Integers, concatenated, offsets_of, spans, sparse_zeros
+from darm_pg.results.counts import PAGE, CountPages
+from darm_pg.results.names import Names, as_json
+from darm_pg.results.sides import split_counts
+from darm_pg.results.wire import batches, exchange, packed, unpacked
+
+# The index on items takes new entries in a list, which every search reads. It is merged in at this size.
+_PENDING_KB, _BULK_PENDING_KB = 256, 16384
+
+
+@dataclass(frozen=True)
+class Itemsets:
+    places: Int64s
+    items: Baskets
+    """Item ids, in the order of their names."""
+    sides: Baskets
+    """For each of an itemset's splits, the id of its antecedent and then that of its consequent."""
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Itemsets]) -> Itemsets:
+        if len(parts := [part for part in parts if len(part.places)]) == 1:
+            return parts[0]
+        return cls(
+            concatenated([part.places for part in parts], np.int64),
+            Baskets.concatenate([part.items for part in parts]),
+            Baskets.concatenate([part.sides for part in parts]),
+        )
+
+    def take(self, chosen: Flags | Integers) -> Itemsets:
+        if chosen.dtype == bool and chosen.all():
+            return self
+        return Itemsets(self.places[chosen], self.items.take(chosen), self.sides.take(chosen))
+
+    def in_order(self) -> Itemsets:
+        return self if (np.diff(self.places) > 0).all() else self.take(np.argsort(self.places, kind="stable"))
+
+
+def any_of(flags: Flags, offsets: Int64s) -> Flags:
+    """For each group of consecutive flags, whether one is set."""
+    return np.diff(offsets_of(flags)[offsets]) > 0
+
+
+class ItemsetPages:
+    """Reads and writes the pages of the segments that `counts` has. No page is read twice."""
+
+    def __init__(self, counts: CountPages, max_consequent: int | str) -> None:
+        self._counts, self._conn, self._max_consequent = counts, counts.conn, max_consequent
+        self._pages = np.empty(0, np.int64)
+        self._read = Itemsets.concatenate([])
+
+    def on(self, pages: Integers) -> Itemsets:
+        """The stored itemsets of these pages, also those that are kept only for the history."""
+        unread = self._counts.stored(np.setdiff1d(pages, self._pages, assume_unique=True))
+        if len(unread):
+            self._pages = np.append(self._pages, unread)
+            self._read = Itemsets.concatenate(
+                [self._read, *(self._fetch(unread[part]) for part in batches(len(unread)))]
+            )
+        return self._read.take(np.isin(self._read.places // PAGE, pages, kind="table"))
+
+    def at(self, places: Integers) -> Itemsets:
+        found = self.on(self._counts.pages_of(places))
+        return found.take(np.isin(found.places, places, kind="table"))
+
+    def pages_above(self, itemsets: Baskets) -> Int64s:
+        """Pages among which are all that hold a rule with one of these itemsets as its antecedent."""
+        query = """SELECT p.* FROM unnest(%(starts)s, %(sizes)s) wanted (start, size),
+                       darm.pages_holding(%(model)s, (%(items)s)[start + 1:start + size], true,
+                                          CASE WHEN %(is_narrow)s THEN size + 1 END) p"""
+        wanted = {"starts": itemsets.offsets[:-1], "sizes": itemsets.sizes, "items": itemsets.items}
+        is_narrow = self._max_consequent == 1
+        return self._found(exchange(self._conn, query, model=self._counts.model_id, is_narrow=is_narrow, **wanted))
+
+    def pages_with_any(self, items: Integers, size: int | None = None) -> Int64s:
+        """The pages that name one of these items, and if there is a `size`, have an itemset of that size."""
+        query = "SELECT * FROM darm.pages_holding(%(model)s, %(items)s, false, %(size)s)"
+        return self._found(exchange(self._conn, query, model=self._counts.model_id, items=items, size=size))
+
+    def save(self, added: Itemsets, erased_items: Integers, names: Names) -> None:
+        """Put new itemsets in their places, and remove every itemset that holds an erased item."""
+        pages = self._counts.pages_of(added.places)
+        if len(erased_items):
+            pages = np.union1d(pages, self.pages_with_any(erased_items))
+        if not len(pages):
+            return
+        old = self.on(pages)
+        goes = np.isin(old.places, added.places) | any_of(np.isin(old.items.items, erased_items), old.items.offsets)
+        itemsets = Itemsets.concatenate([old.take(~goes), added]).in_order()
+        firsts = np.searchsorted(itemsets.places, np.append(pages, pages[-1] + 1) * PAGE)
+        # Merging many entries into the index at once is quicker, so only the last page can set that off.
+        for batch in (*batches(len(pages) - 1), slice(len(pages) - 1, len(pages))):
+            limit = _PENDING_KB if batch.stop == len(pages) else _BULK_PENDING_KB
+            self._conn.execute(f"SET LOCAL gin_pending_list_limit = {limit}")
+            self._store(pages[batch], itemsets.take(np.arange(firsts[batch.start], firsts[batch.stop])), names)
+
+    def _found(self, keys: list[tuple[int, ...]]) -> Int64s:
+        segments, pages = np.array(keys, np.int64).reshape(-1, 2).T
+        is_ours = np.isin(segments, self._counts.segments.id)
+        return self._counts.pages_of(self._counts.places(segments[is_ours], pages[is_ours] * PAGE))
+
+    def _fetch(self, pages: Integers) -> Itemsets:
+        ((sizes, members, sides, items, item_counts),) = exchange(
+            self._conn,
+            """SELECT string_agg(sizes, ''), string_agg(members, ''), string_agg(sides, ''), string_agg(items, ''),
+                      string_agg(int4send(length(items) / 4), '')
+               FROM unnest(%(segments)s, %(pages)s) wanted (segment, number), LATERAL (
+                   SELECT sizes, members, sides, items FROM darm.itemset_page
+                   WHERE (model_id, segment_id, page) = (%(model)s, segment, number) OFFSET 0) p""",
+            **self._counts.keys(pages),
+        )
+        slots = unpacked(sizes, "u1")
+        firsts = np.repeat(offsets_of(unpacked(item_counts))[:-1] - 1, slots.reshape(-1, PAGE).sum(axis=1))
+        sizes, (high, low) = slots[slots > 0], unpacked(members, "u1").reshape(-1, 2).T
+        return Itemsets(
+            spans(pages * PAGE, np.full(len(pages), PAGE))[slots > 0],
+            Baskets(offsets_of(sizes), unpacked(items)[firsts + (high - 128) * 128 + low]),
+            Baskets(offsets_of(2 * split_counts(sizes, self._max_consequent)), unpacked(sides)),
+        )
+
+    def _store(self, pages: Integers, itemsets: Itemsets, names: Names) -> None:
+        slots = np.searchsorted(pages, itemsets.places // PAGE), itemsets.places % PAGE
+        sizes, splits = np.zeros((2, len(pages), PAGE), np.int32)
+        sizes[slots], splits[slots] = itemsets.items.sizes, itemsets.sides.sizes // 2
+        member_ends, split_ends = offsets_of(sizes.sum(axis=1)), offsets_of(splits.sum(axis=1))
+
+        # Each page lists its own items once, and its itemsets' members are positions in that list.
+        items, members = np.empty((2, member_ends[-1]), np.int32)
+        item_ends, scratch = np.zeros_like(member_ends), sparse_zeros(itemsets.items.items.max(initial=0) + 1)
+        compiled.publishing.list_page_items(member_ends, itemsets.items.items, scratch, item_ends, items, members)
+        distinct, name_positions = np.unique(items[: item_ends[-1]], return_inverse=True)
+        exchange(
+            self._conn,
+            """INSERT INTO darm.itemset_page
+                   (model_id, segment_id, page, sizes, starts, split_starts, members, sides, items, item_keys, names)
+               SELECT %(model)s, segment, page, substr(%(sizes)s, place::integer * 64 - 63, 64),
+                      (%(starts)s)[place * 64 - 63:place * 64],
+                      CASE WHEN split_end - split > member_end - member
+                           THEN (%(split_starts)s)[place * 64 - 63:place * 64] END,
+                      substr(%(members)s, 2 * member + 1, 2 * (member_end - member)),
+                      substr(%(sides)s, 8 * split + 1, 8 * (split_end - split)),
+                      substr(%(packed_items)s, 4 * item + 1, 4 * (item_end - item)),
+                      ARRAY(SELECT darm.item_key(%(model)s, unnest((%(items)s)[item + 1:item_end]))),
+                      ARRAY(SELECT %(names)s::jsonb ->> unnest((%(name_positions)s)[item + 1:item_end]))
+               FROM unnest(%(segments)s, %(pages)s, %(member_ends)s, (%(member_ends)s)[2:], %(split_ends)s,
+                           (%(split_ends)s)[2:], %(item_ends)s, (%(item_ends)s)[2:])
+                    WITH ORDINALITY p (segment, page, member, member_end, split, split_end, item, item_end, place)
+               WHERE page IS NOT NULL
+               ON CONFLICT (model_id, segment_id, page) DO UPDATE
+               SET (sizes, starts, split_starts, members, sides, items, item_keys, names)
+                   = (excluded.sizes, excluded.starts, excluded.split_starts, excluded.members, excluded.sides,
+                      excluded.items, excluded.item_keys, excluded.names)""",
+            **self._counts.keys(pages),
+            sizes=packed(sizes, "u1"),
+            starts=sizes.cumsum(axis=1) - sizes,
+            split_starts=(splits.cumsum(axis=1) - splits)[: len(pages) * (self._max_consequent != 1)],
+            members=packed(np.column_stack([128 + members // 128, members % 128]), "u1"),
+            sides=packed(itemsets.sides.items),
+            items=items[: item_ends[-1]],
+            packed_items=packed(items[: item_ends[-1]]),
+            names=as_json(names.of_items(self._conn, distinct)),
+            name_positions=name_positions,
+            member_ends=member_ends,
+            split_ends=split_ends,
+            item_ends=item_ends,
+        )

@@ -1,0 +1,38 @@
+-- An item's name is its value as text, under the settings that the worker pins.
+
+CREATE OR REPLACE FUNCTION darm.spelling(value anyelement) RETURNS text
+LANGUAGE sql STABLE
+SET search_path = pg_catalog, pg_temp SET DateStyle = 'ISO, MDY' SET IntervalStyle = postgres SET TimeZone = 'UTC'
+SET extra_float_digits = 1 SET bytea_output = hex SET lc_monetary = 'C'
+AS 'SELECT value::text';
+
+-- Each text read as a value of the model's items' type, and the name that this value has or would have there:
+-- '7' for '007' among integers, 'Tea' for 'TEA' under citext. The name is NULL if the text is no such value.
+CREATE OR REPLACE FUNCTION darm.spellings(m integer, texts text[]) RETURNS TABLE (given text, name text)
+LANGUAGE plpgsql STABLE ROWS 10 SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+DECLARE
+    item_type jsonb := (SELECT source -> 'item_type' FROM darm.model WHERE id = m);
+    typed text := concat('::', item_type ->> 'name', ' COLLATE ' || (item_type ->> 'collation'));
+    names text[];
+BEGIN
+    BEGIN
+        EXECUTE format(CASE item_type ->> 'form'
+            WHEN 'integer' THEN 'SELECT ARRAY(SELECT trim_scale(t::numeric)::text FROM unnest($1) t)'
+            WHEN 'exact' THEN 'SELECT ARRAY(SELECT darm.spelling(t%1$s) FROM unnest($1) t)'
+            -- A window finds equal values under any type's own equality, and no plan for it is quadratic.
+            ELSE 'SELECT ARRAY(
+                      SELECT coalesce(stored, darm.spelling(t%1$s) COLLATE "C") FROM (
+                          SELECT t, place, min(t) FILTER (WHERE place IS NULL) OVER (PARTITION BY t%1$s) AS stored
+                          FROM (SELECT t COLLATE "C", place FROM unnest($1) WITH ORDINALITY given (t, place)
+                                UNION ALL SELECT name, NULL FROM darm.item WHERE model_id = $2) both_kinds
+                      ) matched WHERE place IS NOT NULL ORDER BY place)'
+        END, typed) INTO names USING texts, m;
+    EXCEPTION WHEN data_exception THEN
+        names := ARRAY(SELECT (darm.spellings(m, ARRAY[t])).name FROM unnest(texts) t WHERE cardinality(texts) > 1);
+    END;
+    RETURN QUERY SELECT * FROM unnest(texts, names);
+END
+$$;
+
+INSERT INTO darm.privilege
+SELECT kind, 'EXECUTE', 'FUNCTION darm.spelling' FROM unnest(ARRAY['worker', 'analyst']) kind;

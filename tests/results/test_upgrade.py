@@ -1,0 +1,67 @@
+"""What 0.1.0 stored gives the same answers in pages."""
+
+import gzip
+from pathlib import Path
+
+import psycopg
+import pytest
+
+import darm_pg
+from tests.support.accounts import accounts
+
+DUMP = Path(__file__).parents[1] / "dumps" / "0.1.0.sql.gz"
+KINDS = ("frequent", "semi_frequent", "closed", "maximal")
+VIEWS = (*(f"{kind}_itemsets" for kind in KINDS), "items", "rules", "rule_changes", "policy_matches")
+
+
+@pytest.fixture
+def released(empty_dsn):
+    with psycopg.connect(empty_dsn) as conn:
+        conn.execute(gzip.decompress(DUMP.read_bytes()))
+    with psycopg.connect(empty_dsn, autocommit=True) as conn, darm_pg.connect(empty_dsn) as darm:
+        yield conn, darm
+
+
+def contents(conn, view):
+    cursor = conn.execute(f"TABLE darm.{view}")
+    return [(column.name, column.type_code) for column in cursor.description], cursor.fetchall()
+
+
+def test_every_view_gives_what_it_gave_with_columns_only_appended(released):
+    conn, darm = released
+    before = {view: contents(conn, view) for view in VIEWS}
+    darm.install()
+    for view, (columns, rows) in before.items():
+        new_columns, new_rows = contents(conn, view)
+        assert new_columns[: len(columns)] == columns
+        assert sorted(repr(row[: len(columns)]) for row in new_rows) == sorted(map(repr, rows)), view
+    assert before["rule_changes"][1]
+
+
+def test_the_history_is_judged_again_after_an_upgrade(released):
+    conn, darm = released
+    query = (
+        "SELECT model, change, runs_ago, antecedent, consequent, count FROM darm.rule_changes ORDER BY 1, 2, 3, 4, 5"
+    )
+    conn.execute("UPDATE darm.model SET confidence_numerator = 4, confidence_denominator = 5")
+    expected = conn.execute(query).fetchall()
+    darm.install()
+    for (model,) in conn.execute("SELECT model FROM darm.models").fetchall():
+        darm.alter(model, min_confidence="10%")
+        darm.alter(model, min_confidence="80%")
+    assert conn.execute(query).fetchall() == expected
+
+
+def test_a_grant_on_a_view_alone_still_suffices(released, empty_dsn):
+    conn, darm = released
+    with accounts(empty_dsn) as account:
+        reader = account("reader")
+        conn.execute(f"GRANT SELECT ON my_rules TO {reader.quoted}")
+        conn.execute(f"GRANT USAGE ON SCHEMA darm TO {reader.quoted}; GRANT SELECT ON darm.rules TO {reader.quoted}")
+        queries = (
+            "SELECT count(*) FROM my_rules",
+            "SELECT antecedent, consequent, lift, phi FROM darm.rules ORDER BY 1, 2, 3",
+        )
+        before = [reader.execute(query) for query in queries]
+        darm.install()
+        assert [reader.execute(query) for query in queries] == before
