@@ -4,7 +4,7 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11; 
 	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)
 
 EXTRAS_dev = [dev]
-EXTRAS_bench = [bench,cluster,report]
+EXTRAS_bench = [bench,cluster]
 
 .PHONY: demo test test-bounds lint bench
 
@@ -26,7 +26,7 @@ lint: .venv-dev/installed
 	.venv-dev/bin/lint-imports
 
 bench: .venv-bench/installed
-	@scripts/with-postgres .venv-bench python -m benchmarks $(ARGS)
+	@scripts/with-postgres --for-tests .venv-bench python -m benchmarks $(ARGS)
 
 .venv-%/installed: pyproject.toml
 	$(if $(PYTHON),,$(error Python 3.11 or later was not found. Install it, or name it: make PYTHON=/path/to/python))

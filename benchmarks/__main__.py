@@ -16,6 +16,7 @@ SECTIONS = (
     "layouts",
     "features",
     "loading",
+    "report",
     "overhead",
     "queries",
     "hiding",

@@ -1,6 +1,7 @@
 """report."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -14,11 +15,11 @@ from darm_pg.report import LIMIT, page
 @click.command()
 @click.argument("model")
 @click.option("--output", required=True, type=click.Path(dir_okay=False, path_type=Path), help="The page to write.")
-@click.option("--limit", metavar="K", default=LIMIT, help=f"Hold at most K rules, the best. Default: {LIMIT}.")
+@click.option("--limit", metavar="K", default=LIMIT, help=f"Hold at most K pairs and K larger rules. Default: {LIMIT}.")
 @with_database
-def report(database: Database, model: str, output: Path, limit: int) -> None:
+def report(database: Database, model: str, output: Path, **options: Any) -> None:
     """Write one self-contained HTML page about a model."""
     with progress.shown():
-        notes = page.report(database, model, output, limit=limit)
+        notes = page.report(database, model, output, **options)
     for note in notes:
         tell(note)

@@ -1,157 +1,178 @@
-"""What the page says, read from the public views in one snapshot. Each part comes with the total that it is from."""
+"""What the page says, read from the public views in one snapshot.
+
+An item is written once, in `items`, and elsewhere by its place there. The page derives each measure from the counts.
+"""
 
 from __future__ import annotations
 
-from collections import Counter
-from dataclasses import asdict
-from typing import Any
+from collections import Counter, defaultdict
+from dataclasses import asdict, dataclass, field
+from itertools import count
+from typing import Any, NamedTuple
 
-from psycopg import sql
-from psycopg.rows import dict_row
+from psycopg.rows import namedtuple_row
 
-from darm_pg.db.connection import joined, scalar, trusted
+from darm_pg.errors import DarmError
 from darm_pg.managing import health
 from darm_pg.progress import step
-from darm_pg.queries.operations import RULES
 from darm_pg.queries.subject import Subject, percent
-from darm_pg.report import network
 
-_PAIRS_DRAWN = 100
-_CHANGES_LISTED = 200
-# Comparing a run with the one before reads every itemset, so a large model looks back over fewer runs.
-_RUNS_REMEMBERED, _ITEMSETS_COMPARED = 10, 500_000
+_MAX_ITEMS = 1_000_000
+_ANY_LENGTH = 2**15
+_ROWS_PER_CHANGE = 10  # A change takes as much room as this many pairs.
 
-# Of n baskets, x hold the antecedent, y the consequent and z both. The page derives its measures from these.
-_RULE = "antecedent, consequent, baskets AS n, antecedent_count AS x, consequent_count AS y, count AS z"
-_EXCESS = "n * z - x * y"
-_LIFT = "(n * z)::float8 / (x * y)"
-RANKINGS = (_EXCESS, "z", "z::float8 / x", _LIFT)
-
-
-def gather(subject: Subject, limit: int) -> dict[str, Any]:
-    conn = subject.conn
-    (status,) = health.read_statuses(conn, [subject.name])
-    step("Reading the rules")
-    rules = _rules(subject, limit)
-    step("Reading pairs of items")
-    pairs = _pairs(subject)
-    step("Comparing the latest runs")
-    changes = _changes(subject, (status.frequent or 0) + (status.semi_frequent or 0))
-    named = {item for row in rules["rows"] + changes["rows"] for item in row["antecedent"] + row["consequent"]}
-    named.update(node["item"] for node in pairs["nodes"])
-    return {
-        "written_at": scalar(conn, "SELECT now()"),
-        "source": scalar(conn, "SELECT source_table FROM darm.models WHERE model = %s", [subject.name]),
-        "min_support": subject.min_support and percent(subject.min_support),
-        "min_count": subject.min_count,
-        "min_confidence": percent(subject.min_confidence),
-        "status": asdict(status),
-        "runs": [asdict(run) for run in health.read_runs(conn, [subject.name]) if run.mode not in ("idle", "busy")],
-        "items": _items(subject, named),
-        "rules": rules,
-        "pairs": pairs,
-        "changes": changes,
-        "notes": subject.notes,
-    }
+_CHOSEN = "model = %(model)s AND (%(segment)s::text IS NULL OR segment = %(segment)s)"
+_MODEL = "SELECT source_table, segment, value, now() FROM darm.models WHERE model = %(model)s"
+_SEGMENTS = f"SELECT segment, baskets, min_count FROM darm.segments WHERE {_CHOSEN} ORDER BY baskets DESC, segment"
+_ITEMS = f"SELECT segment, item, label, count, value::float8 FROM darm.items WHERE {_CHOSEN} LIMIT {_MAX_ITEMS + 1}"
+_PAIRS = f"SELECT segment, item_a, item_b, count, extra FROM darm.pairs WHERE {_CHOSEN}"
+_SIZES = f"SELECT size, count(*) FROM darm.frequent_itemsets WHERE {_CHOSEN} AND size > 2 GROUP BY 1 ORDER BY 1"
+_LARGER = f"""
+    SELECT segment, antecedent, consequent, antecedent_count, consequent_count, count, extra
+    FROM darm.rules WHERE {_CHOSEN} AND size BETWEEN 3 AND %(longest)s"""
+_CHANGES = f"""
+    SELECT segment, change, runs_ago, changed_at, antecedent, consequent, count_before, count_after,
+           antecedent_count_before, antecedent_count_after, coalesce(line_before, line_after) AS line_before, line_after
+    FROM darm.rule_changes WHERE {_CHOSEN} AND size <= %(longest)s
+    ORDER BY size > 2, runs_ago,
+             abs(coalesce(count_after, line_after - 1) - coalesce(count_before, line_before - 1)) DESC,
+             confidence DESC, antecedent, consequent"""
 
 
-def _row(subject: Subject, query: str, **parts: Any) -> dict[str, Any]:
-    statement = sql.SQL(query).format(model=subject.name, rule=trusted(_RULE), excess=trusted(_EXCESS), **parts)
-    (row,) = subject.conn.cursor(row_factory=dict_row).execute(statement)
-    return row
+class _Finding(NamedTuple):
+    extra: float
+    segment: str | None
+    items: list[str]
+    row: list[Any]
+    """As the page takes it."""
 
 
-def _rules(subject: Subject, limit: int) -> dict[str, Any]:
-    """All rules or, past the limit, the best by each measure, so that any of them sorts the true best to the top.
-
-    The first pass reads counts alone, so that the second builds the sides of few rules. The cells count all rules
-    by confidence, in steps of 2%, and by count, in eight steps to a doubling.
-    """
-
-    def best(source: str, ties: str) -> sql.Composed:
-        query = sql.SQL("(TABLE {} ORDER BY {} DESC, z DESC, {} LIMIT (TABLE cut))")
-        return joined([query.format(*map(trusted, (source, ranking, ties))) for ranking in RANKINGS], " UNION ")
-
-    each = limit // len(RANKINGS)
-    rules = _row(
-        subject,
-        """WITH rule AS NOT MATERIALIZED (SELECT {rule} FROM darm.rules WHERE model = {model}),
-           counts AS MATERIALIZED (SELECT {baskets}::bigint AS n, x, y, z, count(*) FROM rule GROUP BY x, y, z),
-           cut AS (SELECT CASE WHEN sum(count) > {limit} THEN {each} END FROM counts),
-           contender AS MATERIALIZED (
-               SELECT * FROM rule  -- IS TRUE makes this a hash lookup; a join would be planned on guesses.
-               WHERE ((x, y, z) IN (SELECT x, y, z FROM ({best_counts}) best LIMIT {limit})) IS TRUE
-           ), cell AS (
-               SELECT round(ln(z::float8) * (8 / ln(2::float8))) / 8 AS log_count, 50 * z / x * 2 AS percent,
-                      sum(count) AS count
-               FROM counts GROUP BY 1, 2
-           )
-           SELECT (SELECT coalesce(sum(count), 0)::bigint FROM counts) AS total,
-                  (SELECT coalesce(json_agg(cell ORDER BY cell), '[]') FROM cell) AS cells,
-                  coalesce(json_agg(best ORDER BY best), '[]') AS rows
-           FROM ({best_rules}) best""",
-        best_counts=best("counts", "x, y"),
-        best_rules=best("contender", "x, y, antecedent, consequent"),
-        baskets=subject.baskets,
-        limit=limit,
-        each=each,
-    )
-    return rules | {"each": each, "why_none": None if rules["total"] else RULES.why_empty(subject)}
+@dataclass
+class _Segment:
+    name: str | None
+    baskets: int
+    line: int
+    items: list[tuple[int, int, float | None]] = field(default_factory=list)
+    findings: dict[str, list[Any]] = field(default_factory=lambda: {"pairs": [], "larger": [], "changes": []})
+    totals: Counter[str] = field(default_factory=lambda: Counter(changes=0))
+    left_out: dict[str, Counter[int]] = field(default_factory=lambda: {"pairs": Counter(), "larger": Counter()})
+    """For each item, how many of its findings the page has no room for."""
 
 
-def _pairs(subject: Subject) -> dict[str, Any]:
-    pairs = _row(
-        subject,
-        """WITH item AS MATERIALIZED (
-               SELECT jsonb_object_agg(item, count) AS counts FROM darm.items WHERE model = {model} AND frequent
-           ), pair AS MATERIALIZED (
-               SELECT * FROM (
-                   SELECT items, {baskets}::bigint AS n, ((TABLE item) -> items[1])::bigint AS x,
-                          ((TABLE item) -> items[2])::bigint AS y, count AS z
-                   FROM darm.frequent_itemsets WHERE model = {model} AND size = 2 OFFSET 0
-               ) counted WHERE {excess} > 0
-           )
-           SELECT (SELECT count(*) FROM pair) AS total, coalesce(json_agg(best), '[]') AS rows
-           FROM (TABLE pair ORDER BY {excess} DESC, items LIMIT {limit}) best""",
-        baskets=subject.baskets,
-        limit=_PAIRS_DRAWN,
-    )
-    counts = {row["items"][side]: row[count] for row in pairs["rows"] for side, count in enumerate("xy")}
-    places = network.arrange([tuple(row["items"]) for row in pairs["rows"]])
-    return pairs | {"nodes": [{"item": item, "count": counts[item], **places[item]._asdict()} for item in counts]}
+class Facts:
+    def __init__(self, subject: Subject, limit: int, segment: str | None, spread: str | None) -> None:
+        self._subject, self._limit, self._spread = subject, limit, spread
+        self._parameters: dict[str, Any] = {"model": subject.name, "segment": segment}
+        self._places: dict[str, int] = defaultdict(count().__next__)
+        self._labels: dict[str, str | None] = {}
+        self._segments = {name: _Segment(name, baskets, line) for name, baskets, line in self._rows(_SEGMENTS)}
+
+    def gather(self) -> dict[str, Any]:
+        subject = self._subject
+        [status] = health.read_statuses(subject.conn, [subject.name])
+        [(source, segment_column, value_column, now)] = self._rows(_MODEL)
+        step("Reading the items")
+        self._read_items()
+        step("Reading pairs and larger combinations")
+        sizes = dict(self._rows(_SIZES))
+        self._parameters["longest"] = _longest(sizes, self._limit)
+        self._read_findings()
+        step("Comparing the latest runs")
+        self._read_changes()
+        runs = health.read_runs(subject.conn, [subject.name])
+        return {
+            "model": subject.name,
+            "written_at": now,
+            "source": source,
+            "segment_column": segment_column,
+            "value_column": value_column,
+            "spread_column": self._spread,
+            "thresholds": f"{subject.support_threshold()} and --min-confidence {percent(subject.min_confidence)}",
+            "min_confidence": percent(subject.min_confidence),
+            "max_length": subject.max_length,
+            "longest": self._parameters["longest"],
+            "longest_in_model": max(sizes, default=0),
+            "status": asdict(status),
+            "runs": [asdict(run) for run in runs if run.mode not in ("idle", "busy")],
+            "notes": subject.notes,
+            "items": list(self._places),
+            "labels": list(map(self._labels.get, self._places)),
+            "segments": list(map(vars, self._segments.values())),
+        }
+
+    def _rows(self, query: str) -> list[Any]:
+        return self._subject.conn.execute(query, self._parameters, binary=True).fetchall()
+
+    def _read_items(self) -> None:
+        if len(rows := self._rows(_ITEMS)) > _MAX_ITEMS:
+            raise DarmError(
+                f"Model {self._subject.name!r} has over {_MAX_ITEMS:,} items, counting those of each segment, which "
+                "is more than a page can hold. Write a page for one --segment, or mine categories instead."
+            )
+        for segment, item, label, baskets, value in rows:
+            self._segments[segment].items.append((self._places[item], baskets, value))
+            self._labels[item] = label
+
+    def _read_findings(self) -> None:
+        place = self._places.__getitem__
+        pairs = [
+            _Finding(extra, segment, [a, b], [place(a), place(b), z]) for segment, a, b, z, extra in self._rows(_PAIRS)
+        ]
+        larger = [
+            _Finding(extra, segment, left + right, [list(map(place, left)), list(map(place, right)), x, y, z])
+            for segment, left, right, x, y, z, extra in self._rows(_LARGER)
+        ]
+        for kind, findings in (("pairs", pairs), ("larger", larger)):
+            ranked = _ranked(findings, self._limit)
+            for finding in ranked[: self._limit]:
+                self._segments[finding.segment].findings[kind].append(finding.row)
+            for finding in ranked[self._limit :]:
+                self._segments[finding.segment].left_out[kind].update(map(place, finding.items))
+            for segment, total in Counter(finding.segment for finding in findings).items():
+                self._segments[segment].totals[kind] = total
+
+    def _read_changes(self) -> None:
+        """An itemset that crosses the line takes several rules with it. The most confident stands for them all."""
+        seen = set()
+        cursor: Any = self._subject.conn.cursor(row_factory=namedtuple_row)
+        for row in cursor.execute(_CHANGES, self._parameters):
+            key = row.segment, row.runs_ago, row.change, frozenset(row.antecedent + row.consequent)
+            if key in seen or not (segment := self._segments.get(row.segment)):
+                continue
+            seen.add(key)
+            segment.totals["changes"] += 1
+            if (len(seen) - 1) * _ROWS_PER_CHANGE < self._limit:
+                segment.findings["changes"].append(self._change(row))
+
+    def _change(self, row: Any) -> dict[str, Any]:
+        return {
+            "left": [self._places[item] for item in row.antecedent],
+            "right": [self._places[item] for item in row.consequent],
+            "appeared": row.change == "appeared",
+            "at": row.changed_at,
+            "before": {"count": row.count_before, "left_count": row.antecedent_count_before, "line": row.line_before},
+            "after": {"count": row.count_after, "left_count": row.antecedent_count_after, "line": row.line_after},
+        }
 
 
-def _changes(subject: Subject, itemsets: int) -> dict[str, Any]:
-    runs = min(max(_ITEMSETS_COMPARED // max(itemsets, 1), 1), _RUNS_REMEMBERED)
-    changes = _row(
-        subject,
-        """WITH changed AS MATERIALIZED (
-               SELECT change, changed_at, {rule} FROM darm.rule_changes WHERE model = {model} AND runs_ago < {runs}
-           ), best AS (
-               SELECT one.* FROM unnest(ARRAY['appeared', 'vanished']) kind, LATERAL (
-                   SELECT * FROM changed WHERE change = kind
-                   ORDER BY changed_at DESC, {lift} DESC, z DESC, antecedent, consequent LIMIT {limit}) one
-           )
-           SELECT count(*) FILTER (WHERE change = 'appeared') AS appeared,
-                  count(*) FILTER (WHERE change = 'vanished') AS vanished,
-                  (SELECT coalesce(json_agg(best), '[]') FROM best) AS rows
-           FROM changed""",
-        runs=runs,
-        lift=trusted(_LIFT),
-        limit=_CHANGES_LISTED,
-    )
-    return changes | {"runs": runs}
+def _longest(itemsets_by_size: dict[int, int], limit: int) -> int:
+    """The most items in a rule on the page. One customer's weekly list alone can give millions of longer rules."""
+    rules = 0
+    for size, itemsets in itemsets_by_size.items():
+        rules += size * itemsets
+        if rules > limit:
+            return max(size - 1, 3)
+    return _ANY_LENGTH
 
 
-def _items(subject: Subject, named: set[str]) -> dict[str, Any]:
-    items = _row(
-        subject,
-        """SELECT count(*) AS total, count(*) FILTER (WHERE frequent) AS frequent,
-                  coalesce(json_agg(ARRAY[item, label]) FILTER (WHERE label <> '' AND item = ANY ({named}::text[])),
-                           '[]') AS labels
-           FROM darm.items WHERE model = {model}""",
-        named=sorted(named),
-    )
-    uses = Counter(label for _, label in items["labels"])
-    distinct = [(item, f"{label} ({item})" if uses[label] > 1 else label) for item, label in items["labels"]]
-    return items | {"labels": distinct}
+def _ranked(findings: list[_Finding], limit: int) -> list[_Finding]:
+    """Half of the room goes to the strongest, and the rest to each item's best, so that rare items have some too."""
+    if len(findings) <= limit:
+        return findings
+    seen: Counter[tuple[str | None, str]] = Counter()
+    turns = []
+    for position, finding in enumerate(findings := sorted(findings, reverse=True)):
+        keys = [(finding.segment, item) for item in finding.items]
+        turns.append(min(map(seen.__getitem__, keys)) if 2 * position >= limit else -1)
+        seen.update(keys)
+    return [findings[position] for position in sorted(range(len(turns)), key=turns.__getitem__)]

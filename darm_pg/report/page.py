@@ -1,4 +1,4 @@
-"""Puts the facts, the page's own files and the plotting library into one file."""
+"""Puts the facts and the page's own style and scripts into one file."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ import html
 import json
 import os
 from datetime import datetime
-from importlib.util import find_spec
 from pathlib import Path
 from string import Template
 from typing import Any
@@ -18,27 +17,30 @@ from darm_pg.errors import DarmError, UsageError
 from darm_pg.models.arguments import whole_number
 from darm_pg.progress import step
 from darm_pg.queries.subject import reading
-from darm_pg.report.facts import RANKINGS, gather
+from darm_pg.report.facts import Facts
 
-LIMIT = 10_000
+LIMIT = 100_000
 
 _FOLDER = Path(__file__).parent
-_SCRIPTS = ("text.js", "table.js", "charts.js", "page.js")
+_SCRIPTS = ("text", "shop", "search", "state", "table", "highlights", "lookup", "findings", "changes", "health", "page")
 
 
-def report(database: Database, model: str, output: str | os.PathLike[str], *, limit: int = LIMIT) -> list[str]:
-    """Write the page. Of more than `limit` rules it holds the best by each of four measures, and says so.
+def report(
+    database: Database,
+    model: str,
+    output: str | os.PathLike[str],
+    *,
+    limit: int = LIMIT,
+) -> list[str]:
+    """Write the page.
 
+    The page holds up to `limit` pairs and as many larger rules, and says what it leaves out.
     Returns notes for the reader, such as that the model is stale.
     """
-    if missing := [library for library in ("plotly", "networkx", "scipy") if not find_spec(library)]:
-        raise DarmError(f"The report needs {', '.join(missing)}. Install darm-pg with its `report` extra.")
-    if (limit := whole_number(limit, "--limit")) < len(RANKINGS):
-        raise UsageError(
-            f"--limit is {limit}, too few for the best rule by each measure. Give {len(RANKINGS)} or more."
-        )
+    if not (limit := whole_number(limit, "--limit")):
+        raise UsageError("--limit is 0, which would leave the page empty. Give 1 or more.")
     with reading(database, model) as subject:
-        facts = gather(subject, limit)
+        facts = Facts(subject, limit, None, None).gather()
     step("Writing the page")
     page = _page(model, facts)
     try:
@@ -51,17 +53,14 @@ def report(database: Database, model: str, output: str | os.PathLike[str], *, li
 
 
 def _page(model: str, facts: dict[str, Any]) -> str:
-    from plotly.offline import get_plotlyjs
-
-    scripts = [get_plotlyjs(), "".join(map(_own, _SCRIPTS))]
-    digests = (base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts)
+    script = "\n".join(['"use strict";', *(_own(f"{name}.js") for name in _SCRIPTS)])
     return Template(_own("page.html")).substitute(
         model=html.escape(model),
-        allowed_scripts=" ".join(f"'sha256-{digest}'" for digest in digests),
+        script_digest="sha256-" + base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         style=_own("page.css"),
         # Without a literal <, no name can end the element that holds it.
         facts=json.dumps(facts, default=datetime.isoformat, separators=(",", ":")).replace("<", "\\u003c"),
-        scripts="\n".join(f"<script>{script}</script>" for script in scripts),
+        script=script,
     )
 
 

@@ -1,58 +1,38 @@
-// A sortable table in pages. A column has a `title`, a row's `value`, and `show` to turn that into a cell.
-// Returns a function that sets the rows.
+// A table that shows its first rows, and more on request or in print.
 
-const alphabetical = new Intl.Collator("en", { numeric: true }).compare;
+const PRINTED_ROWS = 200;
+let isPrinting = false;
 
-function pagedTable(id, columns, { pageSize, sortedBy, noun }) {
-  let rows = [];
-  let first = 0;
-  let sorted = columns.find(column => column.title === sortedBy);
-  let isAscending = false;
+// A column has a title, a cell(row), and perhaps a kind ("number" or "short"), an onsort, and a part(row) for its bar.
+function drawTable(id, columns, rows, { first, printed = PRINTED_ROWS, rest = "" }) {
+  const body = element("tbody", {});
+  const progress = element("span", {});
+  const button = element("button", { onclick: () => grow(50)?.focus() }, "Show more");
+  const more = element("p", { class: "more" }, button, progress);
 
-  const heads = columns.map(column => {
-    const onclick = () => {
-      isAscending = column === sorted ? !isAscending : Boolean(column.isText);
-      sorted = column;
-      setRows(rows);
-    };
-    return element("th", { className: column.isText ? "" : "number" }, element("button", { onclick }, column.title));
+  // Returns the first link that it added.
+  function grow(count) {
+    const added = rows.slice(body.rows.length, body.rows.length + count).map(row => tableRow(columns, row));
+    body.append(...added);
+    progress.textContent = `These are the first ${whole(body.rows.length)} of ${whole(rows.length)}. ${rest}`;
+    more.hidden = body.rows.length === rows.length;
+    return added[0]?.querySelector("a");
+  }
+
+  grow(isPrinting ? printed : first);
+  const head = element("thead", {}, element("tr", {}, columns.map(tableHeading)));
+  byId(id).replaceChildren(...(rows.length ? [element("table", {}, head, body), more] : []));
+}
+
+function tableHeading({ title, kind, onsort, order }) {
+  const content = onsort ? element("button", { onclick: onsort, tabindex: "-1" }, title) : title;
+  return element("th", { class: kind, scope: "col", "aria-sort": order }, content);
+}
+
+function tableRow(columns, row) {
+  const cells = columns.map(({ title, kind = "", cell, order, part }) => {
+    const bar = order && { class: `${kind} sorted`, style: `--part: ${Math.max(0, 100 * part(row)) || 0}%` };
+    return element("td", { class: kind, "data-title": title, ...bar }, cell(row));
   });
-  const body = element("tbody");
-  const position = element("span", { role: "status" });
-  const previous = element("button", { onclick: () => turnTo(first - pageSize) }, "Previous");
-  const next = element("button", { onclick: () => turnTo(first + pageSize) }, "Next");
-  const table = element("table", {}, element("thead", {}, element("tr", {}, ...heads)), body);
-  byId(id).append(
-    element("div", { className: "scrolls" }, table),
-    element("div", { className: "pager" }, position, previous, next),
-  );
-
-  function cell({ value, show = String, isText }, row) {
-    return element("td", { className: isText ? "" : "number" }, ...[show(value(row), row)].flat());
-  }
-
-  function turnTo(start) {
-    first = start;
-    const page = rows.slice(first, first + pageSize);
-    body.replaceChildren(...page.map(row => element("tr", {}, ...columns.map(column => cell(column, row)))));
-    position.textContent = rows.length
-      ? `${whole(first + 1)}–${whole(first + page.length)} of ${counted(rows.length, noun)}`
-      : `No ${noun}s`;
-    previous.disabled = first === 0;
-    next.disabled = first + pageSize >= rows.length;
-    previous.hidden = next.hidden = rows.length <= pageSize;
-  }
-
-  function setRows(given) {
-    const compare = sorted.isText ? alphabetical : (a, b) => a - b;
-    const keyed = given.map(row => [sorted.value(row), row]);
-    keyed.sort(([a], [b]) => (isAscending ? compare(a, b) : compare(b, a)));
-    rows = keyed.map(([, row]) => row);
-    heads.forEach((head, i) => {
-      head.ariaSort = columns[i] !== sorted ? null : isAscending ? "ascending" : "descending";
-    });
-    turnTo(0);
-  }
-
-  return setRows;
+  return element("tr", {}, cells);
 }
