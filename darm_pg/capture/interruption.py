@@ -17,9 +17,9 @@ def interruption(surveys: list[Survey]) -> str | None:
     """Why the logs are not to be trusted, if they are not."""
     if problem := next(filter(None, map(_of_one_feed, surveys)), None):
         return problem
-    # Release 0.1.0 stored a print only with the table that the filter was on.
-    if surveys and surveys[0].definition not in {one.adopted[one.root.oid].get("filter_print") for one in surveys}:
-        return f"{surveys[0].root.name} had a function of its filter redefined"
+    for one in surveys:
+        if one.definition != one.adopted[one.root.oid].get("filter_print"):
+            return f"{one.root.name} had a function of its filter redefined"
     return None
 
 

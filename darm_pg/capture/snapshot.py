@@ -16,12 +16,14 @@ from darm_pg.capture.interruption import interruption
 from darm_pg.capture.survey import Survey, survey
 from darm_pg.capture.tables import CaptureBroken, Fingerprint
 from darm_pg.db.connection import Connection, Database, Quoted, joined, scalar
+from darm_pg.db.liveness import guard
 from darm_pg.errors import DarmError, DatabaseError
 from darm_pg.models.model import Model, find_model, load_model, lock_table
 
 Result = TypeVar("Result")
 
 _ATTEMPTS = 20
+_MANY_TABLES = 100
 
 
 class Busy(DarmError):
@@ -147,6 +149,9 @@ def _begin(
         model = altered(load_model(conn, expected.name))
         if (model.id, model.feeds) != (expected.id, expected.feeds):
             raise _Moved
+        # A cron run may well be idle, and then it needs no guard unless even its survey is large.
+        if lock != "try" or not model.state or sum(map(len, model.state.adopted.values())) > _MANY_TABLES:
+            guard(conn)
         surveys = survey(conn, model)
         # Partitions that were just attached or have been detached are not locked yet.
         tables = [table for side in surveys for table in side.members + side.departed if not table.is_root]
@@ -159,7 +164,10 @@ def _begin(
     except psycopg.errors.UndefinedTable as error:
         raise _Moved(error.diag.message_primary) from None
     feeds: dict[str, Feed] = {one.tracked.table: CapturedFeed(conn, one) for one in surveys}
-    return Snapshot(database, conn, model, feeds, surveys)
+    snapshot = Snapshot(database, conn, model, feeds, surveys)
+    if snapshot.has_news or snapshot.interruption:
+        guard(conn)
+    return snapshot
 
 
 def model_lock(model_id: int, *, wait: bool) -> sql.Composed:

@@ -6,6 +6,7 @@ import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, Self, TypeAlias
 
 import psycopg
@@ -15,6 +16,7 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.types.json import set_json_dumps
 
 from darm_pg.budget import parse_size
+from darm_pg.db import liveness
 from darm_pg.errors import DatabaseError, UsageError
 
 Connection: TypeAlias = psycopg.Connection[tuple[Any, ...]]
@@ -27,8 +29,7 @@ _PINNED_SETTINGS = """
     SET LOCAL extra_float_digits = 1; SET LOCAL bytea_output = hex; SET LOCAL lc_monetary = 'C';
     SET LOCAL standard_conforming_strings = on; SET LOCAL array_nulls = on; SET LOCAL quote_all_identifiers = off;
     SET LOCAL search_path = pg_catalog, pg_temp; SET LOCAL transform_null_equals = off;
-    SET LOCAL row_security = off; SET LOCAL lock_timeout = '10s'; SET LOCAL jit = off;
-    SET LOCAL idle_in_transaction_session_timeout = 0
+    SET LOCAL row_security = off; SET LOCAL lock_timeout = '10s'; SET LOCAL jit = off
 """
 
 # By the system's defaults, a worker would wait over two hours for a server whose host has vanished.
@@ -38,6 +39,8 @@ _FIXES = {
     "42501": "Connect as the table's owner, or have the owner run `darm-pg grant` for this role.",
     LOCK_NOT_AVAILABLE: "Another session holds a conflicting lock; try again when it has finished.",
     "25006": "Connect to the primary, with a role that may write.",
+    "25P03": "The server ends the transaction of a process that was paused or cut off. Nothing was lost; run it again.",
+    "25P04": "A run is one transaction, and a rebuild a long one. Raise transaction_timeout for this role.",
     "57014": "If statement_timeout caused this, raise it for this role.",
 }
 
@@ -51,32 +54,13 @@ class Database:
         self.cluster = cluster
         self.dsn = dsn or os.environ.get("DARM_DSN", "")
         self._connections: dict[int, Connection] = {}
+        self._sentinels: dict[int, liveness.Sentinel] = {}
 
     def open(self) -> Connection:
         """A further connection, in autocommit mode, that the caller closes."""
-        try:
-            given = conninfo_to_dict(self.dsn)
-        except psycopg.ProgrammingError:
-            # libpq's own message quotes the string, password included.
-            raise UsageError(
-                "The connection string is malformed. Write postgresql://USER@HOST/DATABASE "
-                "or 'host=HOST dbname=DATABASE', and percent-encode special characters in a URL."
-            ) from None
-        try:
-            conn = psycopg.connect(
-                self.dsn,
-                autocommit=True,
-                prepare_threshold=None,  # Prepared statements collide behind PgBouncer.
-                client_encoding="UTF8",
-                fallback_application_name="darm-pg",
-                **{name: value for name, value in _KEEPALIVES.items() if name not in given},
-            )
-        except psycopg.Error as error:
-            raise DatabaseError(
-                f"{str(error).strip()}\nCheck --dsn, DARM_DSN or the PG* variables, and that the server runs."
-            ) from error
-        # A SQL_ASCII database cannot read JSON's escapes for other characters.
-        set_json_dumps(_as_json, conn)
+        conn = _connect(self.dsn)
+        sentinel = self._sentinels.setdefault(os.getpid(), liveness.Sentinel(partial(_connect, self.dsn)))
+        liveness.adopt(conn, sentinel)
         return conn
 
     @property
@@ -117,14 +101,41 @@ class Database:
         self.close()
 
 
+def _connect(dsn: str) -> Connection:
+    try:
+        given = conninfo_to_dict(dsn)
+    except psycopg.ProgrammingError:
+        # libpq's own message quotes the string, password included.
+        raise UsageError(
+            "The connection string is malformed. Write postgresql://USER@HOST/DATABASE "
+            "or 'host=HOST dbname=DATABASE', and percent-encode special characters in a URL."
+        ) from None
+    try:
+        conn = psycopg.connect(
+            dsn,
+            autocommit=True,
+            prepare_threshold=None,  # Prepared statements collide behind PgBouncer.
+            client_encoding="UTF8",
+            fallback_application_name="darm-pg",
+            **{name: value for name, value in _KEEPALIVES.items() if name not in given},
+        )
+    except psycopg.Error as error:
+        raise DatabaseError(
+            f"{str(error).strip()}\nCheck --dsn, DARM_DSN or the PG* variables, and that the server runs."
+        ) from error
+    # A SQL_ASCII database cannot read JSON's escapes for other characters.
+    set_json_dumps(_as_json, conn)
+    return conn
+
+
 def _as_json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
 @contextmanager
 def transaction(conn: Connection, *, snapshot: bool = False, pinned: bool = True) -> Iterator[Connection]:
-    with conn.transaction():
-        conn.execute(_opening(snapshot, pinned=pinned))
+    with liveness.kept_alive(conn) as idle_limit, conn.transaction():
+        conn.execute(_opening(snapshot, pinned=pinned) + idle_limit)
         yield conn
 
 

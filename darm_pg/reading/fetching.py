@@ -15,6 +15,7 @@ from psycopg.pq import TransactionStatus
 
 from darm_pg.capture.snapshot import Snapshot
 from darm_pg.db.connection import Connection, Database, Quoted, joined, scalar, transaction
+from darm_pg.db.liveness import guard
 from darm_pg.errors import DatabaseError
 from darm_pg.models.definition import search_path_setting
 from darm_pg.native.threads import core_count
@@ -70,6 +71,7 @@ def joined_snapshot(database: Database, exported: Exported) -> Iterator[Connecti
             only = joined([sql.SQL("ONLY {}").format(table) for table in exported.tables])
             conn.execute(sql.SQL("LOCK TABLE {} IN ACCESS SHARE MODE NOWAIT").format(only))
         conn.execute(sql.SQL(_SETTINGS + _ALONE) + search_path_setting(exported.search_path))
+        guard(conn)
         yield conn
 
 

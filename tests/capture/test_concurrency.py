@@ -94,6 +94,10 @@ def test_a_write_before_every_statement_of_every_command(darm, conn, setup):
             command()
     source.names["item"] = "note"
     source.assert_incremental()
+    with before_each_statement(write):
+        darm.create("other", **LINES, **THRESHOLDS)
+        darm.drop("m")
+        darm.uninstall()
     assert waited == []
     assert next(steps) > 100
 
