@@ -9,6 +9,8 @@ from pathlib import Path
 import click
 
 SECTIONS = (
+    "shops",
+    "one_basket",
     "headline",
     "sliding",
     "worst_case",
@@ -22,7 +24,7 @@ SECTIONS = (
     "hiding",
     "paper",
 )
-_TAKE_DATA = ("miner", "layouts", "queries", "hiding", "paper")
+_TAKE_DATA = ("shops", "one_basket", "miner", "layouts", "queries", "hiding", "paper")
 
 
 @click.command(help=__doc__)
@@ -31,7 +33,7 @@ _TAKE_DATA = ("miner", "layouts", "queries", "hiding", "paper")
 def main(sections: tuple[str, ...], data: Path | None) -> None:
     for section in sections or SECTIONS:
         print(f"\n## {section}", flush=True)
-        if section == "miner" and not data:
+        if section in ("miner", "one_basket") and not data:
             print("\nThis one needs --data.", flush=True)
             continue
         options = ["--data", str(data)] if data and section in _TAKE_DATA else []

@@ -23,6 +23,10 @@ class Baskets(NamedTuple):
         lists = [sorted(set(basket)) for basket in baskets]
         return cls(offsets_of([len(basket) for basket in lists]), np.fromiter(chain(*lists), np.int32))
 
+    @classmethod
+    def join(cls, parts: Sequence[Baskets]) -> Baskets:
+        return cls(offsets_of(np.concatenate([p.lengths for p in parts])), np.concatenate([p.items for p in parts]))
+
     @property
     def size(self) -> int:
         """The number of baskets."""

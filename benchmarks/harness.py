@@ -33,7 +33,10 @@ _, status, usage = os.wait4(child, 0)
 print(time.perf_counter() - start, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6)
 sys.exit(os.waitstatus_to_exitcode(status))
 """
-_MODEL_OPTIONS = ("table", "basket", "item", "items", "header", "header_key", "window", "time", "min_support")
+_MODEL_OPTIONS = (
+    *("table", "basket", "item", "items", "header", "header_key", "window", "time"),
+    *("min_support", "min_count", "max_length"),
+)
 
 
 class Timing(NamedTuple):
@@ -78,10 +81,14 @@ class Bench:
         command = [sys.executable, "-m", "darm_pg", *map(str, arguments)]
         return timed_process(command, DARM_DSN=self.dsn, **environment)
 
+    def options(self, job: Job) -> dict[str, Any]:
+        """The keywords of `create` for the model that equals this job."""
+        given = {name: v for name, v in asdict(job).items() if name in _MODEL_OPTIONS and v not in (None, "0", 1)}
+        return given | ({"now": job.now} if job.window else {})
+
     def create(self, model: str, job: Job, *arguments: str, **environment: str) -> Timing:
-        options = [f"{option_name(name)}={v}" for name, v in asdict(job).items() if v and name in _MODEL_OPTIONS]
-        now = [f"--now={job.now}"] * bool(job.window)
-        return self.darm("create", model, *options, *now, *arguments, **environment)
+        options = [f"{option_name(name)}={value}" for name, value in self.options(job).items()]
+        return self.darm("create", model, *options, *arguments, **environment)
 
     def rival(self, name: str, job: Job, model: str) -> Timing:
         """Time a re-mining job, and check that its result is the model's."""

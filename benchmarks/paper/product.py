@@ -21,7 +21,7 @@ class CorrectedDarm:
     def __init__(self, first: Deletion) -> None:
         decrement = Fraction(len(first.decrement), len(first.original))
         self._settings = Settings(min_support=first.support, decrement=decrement)
-        goal = policy.goal(self._settings, len(first.original), first.original.item_counts(first.item_count))
+        goal = policy.goal(self._settings, len(first.original), first.item_count)
         self.tracked = miner.mine(first.original, first.item_count, goal)
 
     def update(self, deletion: Deletion, work: Work) -> Itemsets:
@@ -31,7 +31,7 @@ class CorrectedDarm:
             exhausted = tracked.bounds >= self._settings.lines(tracked.baskets).semi_frequent
         if exhausted.any():
             with work.timing("refresh"):
-                goal = policy.goal(self._settings, tracked.baskets, tracked.item_counts)
+                goal = policy.goal(self._settings, tracked.baskets, len(tracked.item_counts))
                 fresh = miner.mine_homes(deletion.remaining, tracked.item_counts, exhausted, goal)
                 tracked = tracked.with_homes(exhausted, *fresh)
         work.counted(np.ones(deletion.item_count, np.int32), self.tracked.forest.depth + 1)

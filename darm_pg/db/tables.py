@@ -88,11 +88,27 @@ model_state = sa.Table(
     sa.Column("window_edges", ARRAY(sa.Text)),
     _required("adopted", JSONB),
     _required("last_success_at", sa.DateTime(timezone=True)),
+    *(_required(name, sa.BigInteger, server_default="0") for name in ("common_items", "recent_start", "recent_stop")),
+    sa.Column("stamp", sa.BigInteger),
 )
 
-# The worker's own arrays, little-endian.
-model_array = sa.Table(
-    "model_array", metadata, _key("model_id"), _key("name", sa.Text), _required("data", sa.LargeBinary)
+# The worker's own state; see results/private/. A page's parts are read in order, and part 1 is whole.
+home_page = sa.Table(
+    "home_page",
+    metadata,
+    _key("model_id"),
+    _key("page", sa.BigInteger),
+    _key("part"),
+    _required("largest_count", sa.Integer),
+    _required("data", sa.LargeBinary),
+)
+
+recent_page = sa.Table(
+    "recent_page",
+    metadata,
+    _key("model_id"),
+    _key("page", sa.BigInteger),
+    *(_required(name, sa.LargeBinary) for name in ("hashes", "sizes", "items")),
 )
 
 # A model without --segment has one, with id 0 and no name. `pages` is how many pages of itemsets it has.

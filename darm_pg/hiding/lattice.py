@@ -57,13 +57,16 @@ class Lattice:
 
     @classmethod
     def of(cls, tracked: Tracked, names: Sequence[str], line: int) -> Lattice:
-        itemsets, counts = tracked.reaching(line)
+        return cls.of_itemsets(*tracked.reaching(line), names, tracked.baskets, line)
+
+    @classmethod
+    def of_itemsets(cls, itemsets: Baskets, counts: Int64s, names: Sequence[str], baskets: int, line: int) -> Lattice:
         places = sort_by_name(itemsets, names)
         order = _by_size_and_name(itemsets)
         return cls(
             [names[code] for code in places.tolist()],
             Baskets.concatenate([Baskets.from_lists([[]]), itemsets.take(order)]),
-            np.append(tracked.baskets, counts[order]),
+            np.append(baskets, counts[order]),
             line,
         )
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from darm_pg.mining.baskets import Baskets, inverse
+from darm_pg.mining.baskets import Baskets
 from darm_pg.native import compiled
 from darm_pg.native.arrays import Flags, Int32s, Int64s, concatenated, even_ranges, offsets_of
 from darm_pg.native.threads import in_parallel, parts_for
@@ -89,27 +89,10 @@ class Tracked:
         forest = self.forest.select(self.forest.count >= line)
         return forest.itemsets(items), np.concatenate([self.item_counts[items], forest.count])
 
-    def with_items(self, item_count: int) -> Tracked:
-        """Rank new items last."""
-        padding = (0, item_count - len(self.bounds))
-        return replace(self, item_counts=np.pad(self.item_counts, padding), bounds=np.pad(self.bounds, padding))
-
     def with_homes(self, homes: Flags, forest: Forest, bounds: Int64s) -> Tracked:
         """Replace these homes' trees and bounds with freshly mined ones."""
         others = self.forest.select(~homes[self.forest.home])
         return replace(self, bounds=np.where(homes, bounds, self.bounds), forest=Forest.merge([others, forest]))
-
-    def shortened(self, max_length: int) -> Tracked:
-        return replace(self, forest=self.forest.select(self.forest.depth < max_length))
-
-    def forgetting(self, at_most: int) -> tuple[Tracked, Int64s]:
-        """Drop rare itemsets that their bound covers, and items that no longer occur; return those left."""
-        forest = self.forest.select(self.forest.count > np.minimum(self.bounds, at_most)[self.forest.home])
-        left = np.flatnonzero(self.item_counts)
-        if len(left) < len(self.item_counts):
-            ranks = inverse(left, len(self.item_counts))
-            forest = replace(forest, home=ranks[forest.home], item=ranks[forest.item])
-        return Tracked(self.baskets, self.item_counts[left], self.bounds[left], forest), left
 
 
 def max_depth(max_length: int | None) -> int:

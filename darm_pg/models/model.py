@@ -28,6 +28,13 @@ class State(NamedTuple):
     occurrences: int
     """The sum of the baskets' sizes."""
     largest_bound: int
+    """The largest bound that any home has had on being mined, since the last full build."""
+    common_items: int
+    """How many items shared the reserve's budget at the last full build."""
+    recent: range
+    """The positions of the recent baskets that are stored."""
+    stamp: int | None
+    """Random, and new with each write of the worker's private state. None if there is no such state."""
     window: Window | None
     adopted: dict[str, Any]
     """For each feed, the fingerprints of the tables whose rows the counts include."""
@@ -69,16 +76,32 @@ def load_model(conn: Connection, name: str) -> Model:
     row = conn.execute(
         """SELECT m.id, m.settings, m.source, m.feeds, s.version, s.baskets, s.frequent_line,
                   s.semi_frequent_line, s.frequent, s.semi_frequent, s.occurrences, s.largest_bound,
-                  s.window_edges, s.adopted
+                  s.common_items, s.recent_start, s.recent_stop, s.stamp, s.window_edges, s.adopted
            FROM darm.model m LEFT JOIN darm.model_state s ON s.model_id = m.id WHERE m.name = %s""",
         [name],
     ).fetchone()
     if row is None:
         raise unknown_model(name, model_names(conn))
-    model_id, settings, source, feeds, version, baskets, line, semi_line, *totals, edges, adopted = row
+    (
+        model_id,
+        settings,
+        source,
+        feeds,
+        version,
+        baskets,
+        line,
+        semi_line,
+        *totals,
+        start,
+        stop,
+        stamp,
+        edges,
+        adopted,
+    ) = row
     state = None
     if version is not None:
-        state = State._make([version, baskets, Lines(line, semi_line), *totals, edges and Window(*edges), adopted])
+        lines, window = Lines(line, semi_line), edges and Window(*edges)
+        state = State._make([version, baskets, lines, *totals, range(start, stop), stamp, window, adopted])
     return Model(model_id, name, Settings().updated(settings), Source.from_json(source), tuple(feeds), state)
 
 

@@ -6,7 +6,7 @@ from darm_pg.db.connection import Connection, joined
 
 PAGE_TABLES = ("itemset_page", "count_page", "rule_page", "history", "change")
 """Those whose rows each belong to one segment."""
-RESULT_TABLES = ("model_array", "segment", "item", "item_page", "version", *PAGE_TABLES)
+RESULT_TABLES = ("home_page", "recent_page", "segment", "item", "item_page", "version", *PAGE_TABLES)
 
 
 def clear(conn: Connection, model_id: int) -> None:

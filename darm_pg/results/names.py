@@ -29,6 +29,15 @@ class Names:
         self._items: dict[int, tuple[int, str]] = {}
         self._new_segments: set[int] = set()
         self._new_items: set[int] = set()
+        self._knows_all = False
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def learn_all(self, ids: Integers, segments: Integers, names: Sequence[str]) -> None:
+        """Take every stored item at once, so that none has to be looked up again."""
+        self._learn_items(dict(zip(ids.tolist(), zip(segments.tolist(), names, strict=True), strict=True)))
+        self._knows_all = True
 
     def segment_ids(self, conn: Connection, names: Sequence[str | None]) -> Int32s:
         """The one segment of a model without --segment is named None."""
@@ -47,7 +56,7 @@ class Names:
         """New items get their ids in the order given."""
         keys = list(zip(segments.tolist(), names, strict=True))
         wanted = [key for key in dict.fromkeys(keys) if key not in self._item_ids]
-        if asked := [key for key in wanted if key[0] not in self._new_segments]:
+        if asked := [key for key in wanted if not (self._knows_all or key[0] in self._new_segments)]:
             ((found,),) = exchange(
                 conn,
                 """SELECT string_agg(int4send(coalesce(

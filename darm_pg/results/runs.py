@@ -77,17 +77,22 @@ def prune(conn: Connection, model: str) -> None:
 def save_state(conn: Connection, model_id: int, state: State, *, is_current: bool) -> None:
     """Unless the state `is_current`, it is no fresher than the one that it replaces."""
     conn.execute(
-        """INSERT INTO darm.model_state AS old VALUES (%s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, now())
+        """INSERT INTO darm.model_state AS old (
+               model_id, version, baskets, frequent_line, semi_frequent_line, frequent, semi_frequent, occurrences,
+               largest_bound, common_items, recent_start, recent_stop, stamp, window_edges, adopted, last_success_at)
+           VALUES (%s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, now())
            ON CONFLICT (model_id) DO UPDATE
-           SET (version, baskets, frequent_line, semi_frequent_line, frequent, semi_frequent,
-                occurrences, largest_bound, window_edges, adopted)
+           SET (version, baskets, frequent_line, semi_frequent_line, frequent, semi_frequent, occurrences,
+                largest_bound, common_items, recent_start, recent_stop, stamp, window_edges, adopted)
                  = (excluded.version, excluded.baskets, excluded.frequent_line, excluded.semi_frequent_line,
                     excluded.frequent, excluded.semi_frequent, excluded.occurrences, excluded.largest_bound,
+                    excluded.common_items, excluded.recent_start, excluded.recent_stop, excluded.stamp,
                     excluded.window_edges, excluded.adopted),
                last_success_at = CASE WHEN %s THEN now() ELSE old.last_success_at END""",
         [
             *(model_id, state.version, state.baskets, state.lines.frequent, state.lines.semi_frequent),
-            *(state.frequent, state.semi_frequent, state.occurrences, state.largest_bound),
+            *(state.frequent, state.semi_frequent, state.occurrences, state.largest_bound, state.common_items),
+            *(state.recent.start, state.recent.stop, state.stamp),
             *(state.window and list(state.window), Jsonb(state.adopted), is_current),
         ],
     )

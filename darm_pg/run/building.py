@@ -1,62 +1,62 @@
-"""Mining from the table: a full build, or a refresh of some items."""
+"""A full build: mines every home from the table, under a new ranking."""
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
-from decimal import Decimal
-from typing import NamedTuple
 
 import numpy as np
 
 from darm_pg.capture.snapshot import Snapshot
-from darm_pg.errors import DarmError, TooManyItemsets
+from darm_pg.errors import DarmError
 from darm_pg.mining.baskets import Baskets
-from darm_pg.mining.counting import Inconsistent
-from darm_pg.mining.lengths import longest_length
-from darm_pg.mining.miner import Explosion, Goal, mine_homes
-from darm_pg.mining.tracked import Tracked
-from darm_pg.models.arguments import flag
-from darm_pg.models.settings import Settings
+from darm_pg.mining.homes import Homes
+from darm_pg.mining.miner import Explosion, Goal
+from darm_pg.mining.tracked import Forest, Tracked
 from darm_pg.models.window import Window
-from darm_pg.native.arrays import Flags
 from darm_pg.progress import step
 from darm_pg.reading.dataset import Dataset, read_dataset
-from darm_pg.reading.naming import Items, Known
-from darm_pg.reading.reader import holding
+from darm_pg.results import stored
+from darm_pg.results.private.state import PrivateState
+from darm_pg.results.segments import Segments
 from darm_pg.run import policy
+from darm_pg.run.publishing import publish_all
+from darm_pg.run.refusal import refusal
 
 
-class Mined(NamedTuple):
-    tracked: Tracked
-    names: list[str]
-    """By rank."""
-    baskets_read: int
-
-
-def in_ranks(names: list[str], items: Items, *baskets: Baskets) -> None:
-    """Recode baskets to places in `names`, which gains the new items."""
-    ranks = {name: rank for rank, name in enumerate(names)}
-    mapping = np.array([ranks.setdefault(name, len(ranks)) for name in items.names], np.int32)
-    names[:] = ranks
-    for some in baskets:
-        some.recode(mapping)
-
-
-def build(snapshot: Snapshot, known: Known, window: Window | None) -> Mined:
-    settings = snapshot.model.settings
-    if settings.segment or settings.value:
-        raise DarmError("--segment and --value cannot be stored yet. Leave them out.")
-    with read_dataset(snapshot, window, known) as dataset:
-        goal = policy.goal(settings, dataset.baskets, dataset.item_counts)
+def build(snapshot: Snapshot, private: PrivateState, window: Window | None) -> tuple[Homes, int]:
+    """Mine, publish and store every home. Also return how many items shared the reserve's budget."""
+    conn, model, settings = snapshot.conn, snapshot.model, snapshot.model.settings
+    with read_dataset(snapshot, window, private.spellings) as dataset:
+        items, values, segment_baskets = dataset.items, dataset.values, dataset.segment_baskets
+        common_items = policy.common_items(settings, segment_baskets[items.segments], dataset.item_counts)
+        goal = policy.goal(settings, segment_baskets[items.segments], common_items)
         try:
             tracked = _by_binary_search(dataset, goal) if settings.miner == "binary-search" else dataset.mine(goal)
         except Explosion:
-            raise _refusal(settings, dataset) from None
-    return Mined(tracked, dataset.items.names, dataset.baskets)
+            raise refusal(settings, dataset) from None
+    del dataset
+
+    step("Writing the results")
+    old = stored.everything(conn, model)
+    private.names.learn_all(old.items.id, old.items.segment, old.items.name)
+    segment_ids = private.names.segment_ids(conn, items.segment_names)
+    item_segments, ids = segment_ids[items.segments], np.empty(len(items.names), np.int32)
+    # New items get neighbouring ids, and so share pages, if they are of one segment and about equally common.
+    order = np.argsort(item_segments, kind="stable")
+    ids[order] = private.names.item_ids(conn, item_segments[order], [items.names[rank] for rank in order.tolist()])
+    segments = Segments.load(conn, model.id, np.append(segment_ids, old.segments.id))
+    segments.baskets[:] = 0
+    segments = segments.resized(segment_ids, segment_baskets, settings)
+
+    homes = Homes.mined(tracked, ids, item_segments, np.arange(len(ids)), 0)
+    homes = publish_all(snapshot, private.names, segments, old, homes, values)
+    private.homes.replace_all(homes)
+    private.recent.clear()
+    return homes, common_items
 
 
 def _by_binary_search(dataset: Dataset, goal: Goal) -> Tracked:
+    """The search has one line, so it takes the segments in turn."""
     from darm_pg.mining import binary_search
 
     if (baskets := dataset.whole()) is None:
@@ -64,62 +64,19 @@ def _by_binary_search(dataset: Dataset, goal: Goal) -> Tracked:
             "--miner binary-search needs all baskets in memory at once, and they do not fit. "
             "Raise --memory, or use the default miner."
         )
-    return binary_search.mine(baskets, len(dataset.item_counts), goal)
-
-
-def refresh(snapshot: Snapshot, names: list[str], window: Window | None, tracked: Tracked, homes: Flags) -> Mined:
-    """Mine these homes afresh from the baskets that hold them."""
-    wanted = [(None, names[rank]) for rank in np.flatnonzero(homes).tolist()]
-    holders = int(tracked.item_counts[homes].sum())
-    items, baskets = holding(snapshot, window, wanted, holders, Known(lambda: names))
-    in_ranks(names, items, baskets)
-    counts, unknown = np.split(baskets.item_counts(len(names)), [len(homes)])
-    if unknown.any() or (counts != tracked.item_counts)[homes].any():
-        raise Inconsistent
-    settings = snapshot.model.settings
-    in_reserve = np.count_nonzero(tracked.forest.count < settings.lines(tracked.baskets).semi_frequent)
-    goal = policy.goal(settings, tracked.baskets, tracked.item_counts, int(in_reserve))
-    return Mined(tracked.with_homes(homes, *mine_homes(baskets, counts, homes, goal)), names, len(baskets))
-
-
-def _refusal(settings: Settings, dataset: Dataset) -> TooManyItemsets:
-    """Find settings that would fit. Each try stops at the limit, so all of them are quick."""
-    step("Too many itemsets; looking for settings that fit")
-
-    def fitting(candidate: Settings) -> int | None:
-        goal = Goal(candidate.lines(dataset.baskets).semi_frequent, settings.max_itemsets, candidate.max_length)
-        try:
-            return dataset.mine(goal).count_reaching(goal.floor)
-        except Explosion:
-            return None
-
-    fixes = []
-    for length in (3, 2):
-        if length < (settings.max_length or math.inf) and (itemsets := fitting(replace(settings, max_length=length))):
-            fixes.append(f"--max-length {length} ({itemsets:,} itemsets)")
-            break
-    line = settings.lines(dataset.baskets).frequent
-    while (line := math.ceil(min(2 * line, (line + dataset.baskets + 1) / 2))) <= dataset.baskets:
-        option, value = _threshold_at(settings, line, dataset.baskets)
-        if itemsets := fitting(settings.updated({option: value})):
-            fixes.append(f"{flag(option)} {value} ({itemsets:,} itemsets)")
-            break
-    proof = ""
-    if not settings.max_length and (baskets := dataset.whole()):
-        longest = longest_length(baskets, len(dataset.item_counts), settings.lines(dataset.baskets).frequent)
-        proof = f"The longest frequent itemset has {longest} items. " * (longest.length > 1)
-    return TooManyItemsets(
-        f"More than {settings.max_itemsets:,} itemsets (--max-itemsets) are frequent or semi-frequent in "
-        f"{dataset.baskets:,} baskets, the largest of which has {dataset.largest:,} items. {proof}"
-        + (f"These would fit: {'; or '.join(fixes)}. " if fixes else "")
-        + "You can also leave out large baskets with --max-basket-size, or raise --max-itemsets."
-    )
-
-
-def _threshold_at(settings: Settings, line: int, baskets: int) -> tuple[str, str]:
-    """The option that sets the line now, and its value for a line at least this high."""
-    if settings.line(baskets) == settings.min_count:
-        return "min_count", str(line)
-    # Rounded up to two digits, which a person can type.
-    unit = Decimal(10) ** ((percent := Decimal(100 * line) / baskets).adjusted() - 1)
-    return "min_support", f"{(math.ceil(percent / unit) * unit).normalize():f}%"
+    item_count, segments, segment_count = len(dataset.item_counts), dataset.items.segments, len(dataset.segment_baskets)
+    baskets = baskets.take(baskets.sizes > 0)
+    own_baskets = Baskets.grouping(segments[baskets.items[baskets.offsets[:-1]]], segment_count).to_lists()
+    own_items, floors = Baskets.grouping(segments, segment_count).to_lists(), goal.floors(item_count)
+    forests, bounds, room = [], np.zeros(item_count, np.int64), goal.limit
+    places = np.zeros(item_count, np.int32)
+    for positions, listed in zip(own_baskets, own_items, strict=True):
+        if len(ranks := np.array(listed, np.int32)):
+            places[ranks] = np.arange(len(ranks))
+            (own := baskets.take(np.array(positions))).recode(places)
+            *lower, floor = floors[ranks[0]].tolist()
+            reserves = tuple((one, 1) for one in sorted(set(lower) - {floor}))
+            found = binary_search.mine(own, len(ranks), Goal(floor, room, goal.max_length, reserves))
+            forests.append(replace(found.forest, home=ranks[found.forest.home], item=ranks[found.forest.item]))
+            bounds[ranks], room = found.bounds, room - found.count_reaching(floor)
+    return Tracked(dataset.baskets, dataset.item_counts, bounds, Forest.merge(forests))

@@ -5,8 +5,9 @@ Costs are in lines that a rebuild reads and mines.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 from darm_pg.budget import working_bytes
 from darm_pg.models.model import Model, State
@@ -19,17 +20,21 @@ _STAKE = 0.2
 # Reading and netting a line; finding a basket through an index.
 _PER_LINE, _PER_BASKET = 1.5, 12
 _PER_PROBED_LINE, _PER_SCANNED_LINE = 3, 0.3
+# Mining an itemset and comparing it with the published one, beyond what counting it costs.
+_PER_ITEMSET = 2
 # Above this many lines, one query's result could pass PostgreSQL's limit on a value's size.
 _MOST_LINES_AT_ONCE = 20_000_000
 _BYTES_PER_LINE = 100
 
 
-class Costs(NamedTuple):
+@dataclass(frozen=True)
+class Costs:
     model: Model
     state: State
     backlogs: Sequence[Backlog]
     memory: int | None
     is_indexed: bool
+    is_item_indexed: Callable[[], bool]
 
     def why_not_count(self, touched: int = 0) -> str | None:
         """The reason to rebuild instead, if there is one. `touched` is how many baskets changed, once known."""
@@ -50,7 +55,9 @@ class Costs(NamedTuple):
         if counting < 0.8 * rebuilding and inserted < deleted / 10:
             line = self.model.settings.lines(max(0, int(self.state.baskets - deleted + inserted))).semi_frequent
             bound = self.state.largest_bound * (1 + 2 * inserted / max(1, self.state.baskets))
-            return "so much was deleted that uncounted itemsets may have become frequent" if bound >= line else None
+            if bound < line or self.model.settings.segment:
+                return None
+            return "so much was deleted that uncounted itemsets may have become frequent"
         return "so much changed that a rebuild is cheaper"
 
     @property
@@ -58,11 +65,16 @@ class Costs(NamedTuple):
         """Whether even listing the changed baskets would add noticeably to a rebuild."""
         return _PER_LINE * sum(side.deleted + side.inserted for side in self.backlogs) > _STAKE / 4 * self._rebuild
 
+    @cached_property
+    def must_scan(self) -> bool:
+        """Whether a refresh scans the table, however few baskets it wants."""
+        return not (self.is_indexed and self.is_item_indexed())
+
     @property
     def refreshable(self) -> float:
-        """The most baskets that a refresh should read. It must also scan the table to find them."""
+        """The most baskets that a refresh should read."""
         size = 1.5 * self._basket_size  # The baskets that hold a given item are longer than the average one.
-        scans = 1 if self.is_indexed else 3  # Also for the changed baskets, and for those found.
+        scans = self.must_scan if self.is_indexed else 3  # Also for the changed baskets, and for those found.
         affordable = (1 - _STAKE) * self._rebuild - 0.6 * _FIXED_COST - scans * _PER_SCANNED_LINE * self._table_lines
         if affordable < 0.15 * self._rebuild:
             return 0  # For about the same cost, a rebuild renews every reserve.
@@ -90,7 +102,7 @@ class Costs(NamedTuple):
         lines = self._table_lines
         if self._heads and self.is_indexed:  # A build may skip most lines.
             lines = min(lines, _PER_PROBED_LINE * self.state.occurrences + self._heads.table_rows)
-        return _FIXED_COST + lines
+        return _FIXED_COST + lines + _PER_ITEMSET * (self.state.frequent + self.state.semi_frequent)
 
     @property
     def _table_lines(self) -> float:

@@ -1,112 +1,114 @@
-"""Brings one model's results up to its snapshot: by counting the changes, by a refresh, or by a rebuild."""
+"""Carries out a plan: by counting the changes, with a refresh if they call for one, or by a rebuild."""
 
 from __future__ import annotations
 
-from contextlib import suppress
-
+from darm_pg import results
 from darm_pg.capture.snapshot import Snapshot
-from darm_pg.mining.counting import Counts, Inconsistent, apply_changes
+from darm_pg.mining.counting import Inconsistent
 from darm_pg.mining.miner import Explosion
-from darm_pg.mining.tracked import Tracked
 from darm_pg.models.model import State
 from darm_pg.models.window import Window
 from darm_pg.progress import step
+from darm_pg.reading import reader
 from darm_pg.reading.changes import Fetched
-from darm_pg.reading.naming import Known
-from darm_pg.reading.reader import changes
-from darm_pg.results import storage
+from darm_pg.results import segments
+from darm_pg.results.private.state import PrivateState
 from darm_pg.results.runs import Run
-from darm_pg.run import policy
-from darm_pg.run.building import Mined, build, in_ranks, refresh
+from darm_pg.run import explanation, policy
+from darm_pg.run.building import build
 from darm_pg.run.costs import Costs
-from darm_pg.run.explanation import Result, explain
 from darm_pg.run.plan import Rebuild, Request
+from darm_pg.run.updating import NO_CHANGES, Update
 
 # The rebuild refuses, and has the baskets to say what would fit.
 _TOO_MANY = Rebuild("there are too many itemsets")
 
 
 class Maintenance:
-    """One run's work."""
+    """One run's work. Each way of doing it returns the model's new state, and fills in `run`."""
 
     def __init__(self, snapshot: Snapshot, window: Window | None, request: Request) -> None:
         self._snapshot, self._window, self._request = snapshot, window, request
-        self._conn, self._model, self._settings = snapshot.conn, snapshot.model, snapshot.model.settings
-        self._stored: storage.Stored | None = None
-        self._lost: Counts | None = None
+        self._conn, self._model = snapshot.conn, snapshot.model
+        self._private = PrivateState(snapshot)
+        self._before = explanation.frequent(snapshot) if request.explain and self._model.state else None
+        self._classes: dict[str, int] = {}
         self.run = Run(self._model.name, "incremental", "only the changed baskets had to be read", baskets_read=0)
-
-    def rebuild(self, plan: Rebuild) -> State:
-        self.run.mode, self.run.reason = "rebuild", plan.reason
-        # Known items keep their spelling, which only matters where a type allows several.
-        known = Known(lambda: () if self._request.rewrite else self._loaded().names)
-        return self._save(build(self._snapshot, known, self._window))
 
     def count(self, fetched: Fetched, costs: Costs) -> State:
         step("Counting the changed baskets")
-        names = list(self._loaded().names)
         try:
-            items, deleted, inserted, _, _ = changes(self._snapshot, fetched, Known(lambda: names))
-            in_ranks(names, items, deleted, inserted)
-            tracked = self._tracked(costs.state).with_items(len(names))
-            line = self._settings.lines(tracked.baskets - len(deleted) + len(inserted)).semi_frequent
-            tracked, self._lost = apply_changes(tracked, deleted, inserted, self._settings.max_length, line)
-            self.run.deleted, self.run.inserted = len(deleted), len(inserted)
-            if not (len(deleted) or len(inserted) or self._request.settings_changed):
-                return costs.state._replace(window=self._window)
-            mined = self._completed(tracked, names, costs)
+            outcome = self._counted(reader.changes(self._snapshot, fetched, self._private.spellings), costs)
         except Inconsistent:
-            mined = Rebuild("the log did not add up, so some change had escaped capture")
-        return self.rebuild(mined) if isinstance(mined, Rebuild) else self._save(mined)
+            outcome = Rebuild("the log did not add up, so some change had escaped capture")
+        except Explosion:
+            outcome = _TOO_MANY
+        return self.rebuild(outcome) if isinstance(outcome, Rebuild) else outcome
 
-    def republish(self) -> State:
-        state = self._model.state
-        assert state
+    def republish(self, state: State) -> State | None:
+        """None if the stored counts do not cover the new settings."""
+        update = Update(self._snapshot, state, self._private, NO_CHANGES, everywhere=True)
+        if update.exhausted.any():
+            return None
         self.run.reason, self.run.deleted, self.run.inserted = "the stored counts cover the new settings", 0, 0
-        tracked = self._tracked(state)
-        if tracked.count_reaching(self._settings.lines(state.baskets).semi_frequent) > self._settings.max_itemsets:
-            return self.rebuild(_TOO_MANY)
-        return self._save(Mined(tracked, self._loaded().names, 0))._replace(window=state.window, adopted=state.adopted)
+        outcome = self._saved(update, state)
+        return self.rebuild(outcome) if isinstance(outcome, Rebuild) else outcome._replace(window=state.window)
 
-    def _completed(self, tracked: Tracked, names: list[str], costs: Costs) -> Mined | Rebuild:
-        """The counts with every bound under the semi-frequent line."""
-        mined = Mined(tracked, names, 0)
-        line = self._settings.lines(tracked.baskets).semi_frequent
-        with suppress(Explosion):
-            if exhausted := int((tracked.bounds >= line).sum()):
-                reason = f"uncounted itemsets of {exhausted:,} item{'s' * (exhausted > 1)} may have become frequent"
-                homes = policy.homes_to_refresh(tracked, line, costs.refreshable)
-                if homes is None:
-                    return Rebuild(f"{reason}, and reading everything was the quickest way to count them")
-                self.run.mode, self.run.reason = "refresh", f"{reason}, so their baskets were read"
-                mined = refresh(self._snapshot, names, self._window, tracked, homes)
-            if mined.tracked.count_reaching(line) <= self._settings.max_itemsets:
-                return mined
-        return _TOO_MANY
+    def rebuild(self, plan: Rebuild) -> State:
+        self.run.mode, self.run.reason = "rebuild", plan.reason
+        if self._request.rewrite:
+            results.clear(self._conn, self._model.id)
+        self._private = PrivateState(self._snapshot, afresh=True)
+        homes, common_items = build(self._snapshot, self._private, self._window)
+        state = self._state(int(homes.counts.sum()), int(homes.bounds.max(initial=0)), common_items)
+        self.run.baskets_read = state.baskets
+        return state
 
-    def _loaded(self) -> storage.Stored:
-        self._stored = self._stored or storage.load(self._conn, self._model.id)
-        return self._stored
+    def _counted(self, changes: reader.Changes, costs: Costs) -> State | Rebuild:
+        state, is_altered = costs.state, self._request.settings_changed
+        self.run.deleted, self.run.inserted = len(changes.deleted), len(changes.inserted)
+        is_news = self.run.deleted or self.run.inserted or changes.segment_baskets.any() or any(changes.values or ())
+        if not (is_news or is_altered):
+            self._private.remember()
+            return state._replace(window=self._window)
+        update = Update(self._snapshot, state, self._private, changes, everywhere=is_altered)
+        if self._before and self.run.deleted:
+            self._classes = explanation.classes(self._model.settings, state, update, changes.deleted)
+        if update.exhausted.any():
+            update.tighten(costs)
+        if exhausted := int(update.exhausted.sum()):
+            reason = f"uncounted itemsets of {exhausted:,} item{'s' * (exhausted > 1)} may have become frequent"
+            chosen = policy.homes_to_refresh(update.after, update.lines, costs.refreshable, must_scan=costs.must_scan)
+            if chosen is None:
+                return Rebuild(f"{reason}, and reading everything was the quickest way to count them")
+            self.run.mode, self.run.reason = "refresh", f"{reason}, so their baskets were read"
+            self.run.baskets_read = update.refresh(chosen, self._window)
+        return self._saved(update, state)
 
-    def _tracked(self, state: State) -> Tracked:
-        tracked = self._loaded().tracked(state.baskets)
-        return tracked.shortened(self._settings.max_length) if self._settings.max_length else tracked
-
-    def _save(self, mined: Mined) -> State:
+    def _saved(self, update: Update, old: State) -> State | Rebuild:
         step("Writing the results")
-        old = self._model.state
-        tracked, ranks = mined.tracked.forgetting(policy.forgettable(self._settings, mined.tracked.baskets))
-        names = [mined.names[rank] for rank in ranks.tolist()]
-        if self._request.explain and old:
-            before = Result(self._tracked(old), self._loaded().names)
-            after = Result(tracked, names)
-            self.run.explanation = explain(self._settings, before, after, self._lost, self.run.deleted or 0)
-        stored = storage.clear(self._conn, self._model.id) if self._request.rewrite else self._loaded()
-        version = old.version + 1 if old else 1
-        storage.save(self._conn, self._model, stored, tracked, names)
-        self.run.baskets_read = mined.baskets_read
-        lines = self._settings.lines(tracked.baskets)
-        frequent = tracked.count_reaching(lines.frequent)
-        semi_frequent = tracked.count_reaching(lines.semi_frequent) - frequent
-        totals = int(tracked.item_counts.sum()), int(tracked.bounds.max(initial=0))
-        return State(version, tracked.baskets, lines, frequent, semi_frequent, *totals, self._window, {})
+        update.save()
+        occurrences = old.occurrences + int(update.after.counts.sum() - update.before.counts.sum())
+        state = self._state(occurrences, max(old.largest_bound, update.largest_base), old.common_items)
+        return state if state.frequent + state.semi_frequent <= self._model.settings.max_itemsets else _TOO_MANY
+
+    def _state(self, occurrences: int, largest_bound: int, common_items: int) -> State:
+        old, totals = self._model.state, segments.totals(self._conn, self._model.id)
+        if self._before:
+            self.run.explanation = explanation.explain(
+                self._before, explanation.frequent(self._snapshot), self._classes
+            )
+        return State(
+            version=old.version + 1 if old else 1,
+            baskets=totals.baskets,
+            lines=self._model.settings.lines(totals.baskets),
+            frequent=totals.frequent,
+            semi_frequent=totals.semi_frequent,
+            occurrences=occurrences,
+            largest_bound=largest_bound,
+            common_items=common_items,
+            recent=self._private.recent.positions,
+            stamp=self._private.stamped(),
+            window=self._window,
+            adopted=old.adopted if old else {},
+        )

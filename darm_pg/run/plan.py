@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from darm_pg.capture.snapshot import Snapshot
-from darm_pg.models.model import Model
+from darm_pg.models.model import Model, State
 from darm_pg.models.window import Instant, Window
-from darm_pg.reading.changes import backlog, is_indexed
+from darm_pg.reading.changes import backlog, is_indexed, is_item_indexed
 from darm_pg.run.backstop import recount_due
 from darm_pg.run.costs import Costs
 
@@ -22,7 +22,7 @@ class Request:
     rebuild: str | None = None
     """The reason to rebuild whatever the log says."""
     rewrite: bool = False
-    """Write every row afresh, which also clears the history of rules."""
+    """Rebuild and write every row afresh, which also clears the history of rules."""
     settings_changed: bool = False
     prefer_stored: bool = False
     """Leave pending changes for later if the stored counts answer the model's settings."""
@@ -34,8 +34,11 @@ class Idle:
     """No row has changed or crossed an edge of the window."""
 
 
+@dataclass(frozen=True)
 class Republish:
-    """Apply new thresholds to the stored counts, and read nothing."""
+    """Apply new thresholds to the stored counts, if they cover them, and read nothing."""
+
+    state: State
 
 
 @dataclass(frozen=True)
@@ -59,11 +62,16 @@ def plan_for(snapshot: Snapshot, request: Request, window: Window | None) -> Pla
     model, state = snapshot.model, snapshot.model.state
     if request.rebuild or not state:
         return Rebuild(request.rebuild or "this is the first build")
-    if request.prefer_stored and state.largest_bound < model.settings.lines(state.baskets).semi_frequent:
-        return Republish()
+    if request.rewrite:
+        return Rebuild("--max-consequent was changed")
+    if request.prefer_stored and state.stamp is not None:
+        return Republish(state)
     if reason := snapshot.interruption or recount_due(snapshot.conn, model):
         return Rebuild(reason)
     backlogs = backlog(snapshot, state.window, window)
     if not (snapshot.has_news or request.settings_changed or any(one.deleted or one.inserted for one in backlogs)):
         return Idle()
-    return Count(Costs(model, state, backlogs, snapshot.database.memory, is_indexed(snapshot)))
+    if state.stamp is None:
+        return Rebuild("this is the first run with work to do since darm-pg was upgraded")
+    memory = snapshot.database.memory
+    return Count(Costs(model, state, backlogs, memory, is_indexed(snapshot), lambda: is_item_indexed(snapshot)))

@@ -1,4 +1,4 @@
-"""How deep to mine and what to refresh. These choices affect speed, never results."""
+"""How deep to mine, what to remember and what to refresh. These choices affect speed, never results."""
 
 from __future__ import annotations
 
@@ -7,8 +7,10 @@ from fractions import Fraction
 
 import numpy as np
 
+from darm_pg.budget import working_bytes
+from darm_pg.mining.homes import Homes
 from darm_pg.mining.miner import Goal
-from darm_pg.mining.tracked import Tracked
+from darm_pg.models.model import State
 from darm_pg.models.settings import Settings
 from darm_pg.native.arrays import Flags, Int64s
 
@@ -16,32 +18,59 @@ from darm_pg.native.arrays import Flags, Int64s
 _NEARLY = 0.85
 # With fewer, each home's even share of the reserve is large enough.
 _MANY_HOMES = 200
+_GROWTH = (4, 4, 8)
+_MOST_RECENT_LINES, _BYTES_PER_RECENT_LINE, _FEWEST_RECENT_BASKETS = 32_000_000, 32, 10_000
 
 
-def goal(settings: Settings, baskets: int, item_counts: Int64s, in_reserve: int = 0) -> Goal:
-    """Mine to half the frequent line where that is affordable, and try hardest for DARM's own guarantee."""
+def goal(settings: Settings, baskets: Int64s | int, homes: int) -> Goal:
+    """Mine to half the frequent line where that is affordable, and try hardest for DARM's own guarantee.
+
+    `baskets` is N, or each item's N. About `homes` items share the reserve's budget.
+    """
+    sizes = np.unique(baskets)
+    floors = np.array([_floors(settings, size) for size in sizes.tolist() or [0]], np.int64)
+    budget = min(settings.max_itemsets // 4, 200_000)
+    slack, spare = max(16, budget // max(1, homes)), budget // 2 * (homes >= _MANY_HOMES)
+    *reserves, required = floors[0].tolist()
+    own_floors = floors[np.searchsorted(sizes, baskets)] if len(sizes) > 1 else None
+    ladder = tuple(zip(reserves, _GROWTH, strict=True))
+    return Goal(required, settings.max_itemsets, settings.max_length, ladder, slack, spare, own_floors)
+
+
+def _floors(settings: Settings, baskets: int) -> list[int]:
     line, required = settings.line(baskets), settings.lines(baskets).semi_frequent
     guarantee = (1 - settings.decrement) ** 2
-    growth_at = {min(share, guarantee): 4 for share in (Fraction(1, 2), Fraction(3, 4))} | {guarantee: 8}
-    reserves = {max(1, math.floor(line * share)): growth for share, growth in growth_at.items()}
-    affordable = tuple(sorted((floor, growth) for floor, growth in reserves.items() if floor < required))
-    homes = max(1, int(np.count_nonzero(item_counts >= required // 2)))
-    budget = min(settings.max_itemsets // 4, 200_000)
-    slack, spare = max(16, budget // homes), budget // 2 - in_reserve
-    return Goal(required, settings.max_itemsets, settings.max_length, affordable, slack, spare * (homes >= _MANY_HOMES))
+    shares = (min(Fraction(1, 2), guarantee), min(Fraction(3, 4), guarantee), guarantee)
+    return [*(min(required, max(1, math.floor(line * share))) for share in shares), required]
 
 
-def forgettable(settings: Settings, baskets: int) -> int:
-    """The count at or below which an itemset is not worth tracking. Forgetting sooner makes bounds rise faster."""
-    return settings.lines(baskets).semi_frequent // 4
+def common_items(settings: Settings, baskets: Int64s, item_counts: Int64s) -> int:
+    """How many items may have a reserve. `baskets` is each item's N."""
+    return int(np.count_nonzero(item_counts >= goal(settings, baskets, 1).required(len(item_counts)) // 2))
 
 
-def homes_to_refresh(tracked: Tracked, line: int, most_baskets: float) -> Flags | None:
-    """The exhausted homes and as many nearly exhausted ones as are cheap; None if a rebuild is better."""
-    exhausted, holders = tracked.bounds >= line, tracked.item_counts
-    nearly = np.flatnonzero(tracked.bounds >= _NEARLY * line)
+def worth_tracking(homes: Homes, lines: Int64s) -> Flags:
+    """All nodes but the rare ones that the bounds cover. Forgetting sooner would make bounds rise faster."""
+    return homes.reaching(1 + np.minimum(np.minimum(homes.bounds, homes.bases), lines // 4))
+
+
+def most_recent_baskets(state: State, memory: int | None) -> int:
+    """How many of the latest baskets to remember: up to half of all, within a limit on their lines."""
+    lines = min(_MOST_RECENT_LINES, working_bytes(memory) // _BYTES_PER_RECENT_LINE)
+    return min(max(state.baskets // 2, _FEWEST_RECENT_BASKETS), lines * state.baskets // max(1, state.occurrences))
+
+
+def nearly_exhausted(homes: Homes, lines: Int64s) -> Flags:
+    return homes.bounds >= _NEARLY * lines
+
+
+def homes_to_refresh(homes: Homes, lines: Int64s, most_baskets: float, *, must_scan: bool) -> Flags | None:
+    """The exhausted homes; None if a rebuild is better. To save scans, cheap nearly exhausted ones go along."""
+    exhausted, holders = homes.bounds >= lines, homes.counts
+    nearly = np.flatnonzero(nearly_exhausted(homes, lines))
     if holders[exhausted].sum() > most_baskets or holders[nearly].sum() > 4 * most_baskets:
         return None
-    nearly = nearly[np.argsort(-tracked.bounds[nearly], kind="stable")]
-    exhausted[nearly[np.cumsum(holders[nearly]) <= most_baskets / 2]] = True
+    if must_scan:
+        nearly = nearly[np.argsort(-homes.bounds[nearly] / lines[nearly], kind="stable")]
+        exhausted[nearly[np.cumsum(holders[nearly]) <= most_baskets / 2]] = True
     return exhausted

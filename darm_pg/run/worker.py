@@ -13,8 +13,9 @@ from darm_pg.capture import triggers
 from darm_pg.capture.snapshot import Busy, Snapshot, in_snapshot
 from darm_pg.capture.survey import Survey
 from darm_pg.db.connection import Database, translated_errors
+from darm_pg.db.liveness import guard
 from darm_pg.errors import DarmError, DatabaseError, UsageError
-from darm_pg.models.model import State, model_names, unknown_model
+from darm_pg.models.model import State, model_names
 from darm_pg.models.window import Instant, Window, window_at
 from darm_pg.native import kernel_cache
 from darm_pg.reading.changes import Fetched
@@ -38,11 +39,8 @@ def run(database: Database, *models: str, now: Instant = None, explain: bool = F
 def run_each(database: Database, models: Sequence[str], *, now: Instant = None, explain: bool = False) -> Iterator[Run]:
     """Like `run`, but a failure is a Run in mode `failed`."""
     with database.transaction() as conn:
-        names = model_names(conn)
-    for name in models:
-        if name not in names:
-            raise unknown_model(name, names)
-    for name in dict.fromkeys(models or names):
+        names = model_names(conn, models)
+    for name in names:
         yield _recorded(database, name, Request(now=now, explain=explain))
 
 
@@ -103,7 +101,7 @@ class _Attempt:
         return run
 
     def _work(self, snapshot: Snapshot) -> Run | None:
-        """None if there are kernels to compile first, which must not happen under the locks."""
+        """None to start again: with a new request, or after compiling, which must not happen under the locks."""
         conn, model, old, request = snapshot.conn, snapshot.model, snapshot.model.state, self.request
         with blaming_filters(model):
             window = window_at(conn, model.settings, model.source, request.now)
@@ -111,10 +109,10 @@ class _Attempt:
             if old and isinstance(self.plan, Idle):
                 run = Run(model.name, "idle", "nothing changed", deleted=0, inserted=0, baskets_read=0)
                 state = old._replace(window=window)
-            elif kernel_cache.uncompiled():
-                return None
+            elif not kernel_cache.uncompiled() and (outcome := self._carry_out(snapshot, self.plan, window)):
+                run, state = outcome
             else:
-                run, state = self._carry_out(snapshot, self.plan, window)
+                return None
         is_current = run.mode == "rebuild" or not isinstance(self.plan, Republish)
         if is_current:
             self._surveys = snapshot.surveys
@@ -126,19 +124,21 @@ class _Attempt:
         runs.record(conn, run)
         return run
 
-    def _carry_out(self, snapshot: Snapshot, plan: Plan, window: Window | None) -> tuple[Run, State]:
+    def _carry_out(self, snapshot: Snapshot, plan: Plan, window: Window | None) -> tuple[Run, State] | None:
         with _loading_maintenance():
+            guard(snapshot.conn)
             changes = changed_rows(snapshot, plan.costs, window) if isinstance(plan, Count) else None
         from darm_pg.run.maintenance import Maintenance
 
         work = Maintenance(snapshot, window, self.request)
         if isinstance(rebuild := changes or plan, Rebuild):
-            state = work.rebuild(rebuild)
-        elif isinstance(plan, Count) and isinstance(changes, Fetched):
-            state = work.count(changes, plan.costs)
-        else:
-            state = work.republish()
-        return work.run, state
+            return work.run, work.rebuild(rebuild)
+        if isinstance(plan, Count) and isinstance(changes, Fetched):
+            return work.run, work.count(changes, plan.costs)
+        if isinstance(plan, Republish) and (state := work.republish(plan.state)):
+            return work.run, state
+        self.request = replace(self.request, prefer_stored=False)
+        return None
 
     def tidy(self, database: Database, run: Run) -> None:
         """Housekeeping after the commit. Whatever fails here is tried again by a later run."""

@@ -4,8 +4,12 @@ from collections import Counter
 from fractions import Fraction
 from itertools import combinations
 
+import numpy as np
+
 from darm_pg.models.model import load_model
-from darm_pg.results import storage
+from darm_pg.results.names import Names
+from darm_pg.results.private.home_pages import HomePages
+from darm_pg.results.private.recent import Held, Recent
 
 
 def count_itemsets(baskets, max_length=None):
@@ -78,13 +82,38 @@ def assert_invariant(tracked, names, baskets, max_length=None):
         assert count <= tracked.bounds[itemset[-1]]
 
 
-def assert_stored_invariant(conn, name, baskets):
+def assert_homes_invariant(homes, baskets, recent, recent_start, max_length=None):
+    """Baskets hold item ids. Counts are exact, and no untracked itemset passes either bound of its home."""
+    row = {item: position for position, item in enumerate(homes.items.tolist())}
+    counts = count_itemsets([[row[item] for item in basket] for basket in baskets], max_length)
+    assert [counts.pop((position,), 0) for position in row.values()] == homes.counts.tolist()
+    nodes = np.flatnonzero((homes.forest.count > 0) & (homes.forest.depth < (max_length or np.inf)))
+    for itemset, count in zip(homes.itemsets(nodes).to_lists(), homes.forest.count[nodes].tolist(), strict=True):
+        assert counts.pop(tuple(sorted(row[item] for item in itemset))) == count
+    recent = [{row[item] for item in basket} for basket in recent]
+    for itemset, count in counts.items():
+        home = itemset[-1]
+        assert count <= homes.bounds[home]
+        if count > homes.bases[home] and (first := homes.marks[home] - recent_start) >= 0:
+            assert count <= homes.bases[home] + sum(basket.issuperset(itemset) for basket in recent[first:])
+
+
+def assert_stored_invariant(conn, name, baskets, segment=None):
+    """The worker's private state of one segment fits its baskets, and remembers no others."""
     model = load_model(conn, name)
-    stored = storage.load(conn, model.id)
-    tracked = stored.tracked(model.state.baskets)
-    assert_invariant(tracked, stored.names, baskets, model.settings.max_length)
-    assert (tracked.bounds < model.state.lines.semi_frequent).all()
-    assert set(stored.names) == {item for basket in baskets for item in basket}
+    names = Names(model)
+    homes = HomePages(conn, model.id, {}).read_all(*np.empty((2, 0), np.int32))
+    all_items = set(homes.items.tolist())
+    homes = homes.select(homes.segments == names.segment_ids(conn, [segment])[0])
+    id_of = dict(zip(names.of_items(conn, homes.items), homes.items.tolist(), strict=True))
+    assert set(id_of) == {item for basket in baskets for item in basket}
+    baskets = [frozenset(id_of[item] for item in basket) for basket in baskets]
+    recent, start = Recent(conn, model.id, Held(model.state.recent)).since(model.state.recent.start)
+    assert all_items.issuperset(recent.items.tolist())
+    recent = [frozenset(id_of.values()).intersection(basket) for basket in recent.to_lists()]
+    assert Counter(filter(None, recent)) <= Counter(baskets)
+    assert_homes_invariant(homes, baskets, recent, start, model.settings.max_length)
+    assert (homes.bounds < model.settings.lines(len(baskets)).semi_frequent).all()
 
 
 def fill(conn, baskets, table="lines"):

@@ -1,0 +1,1 @@
+"""What only the worker reads: the homes with their trees and bounds, and the recent baskets."""

@@ -1,0 +1,125 @@
+"""The worker's own state: bounds that last, what it reads and writes, its memory, and segments."""
+
+import random
+
+import pytest
+
+import darm_pg
+from tests.support.oracle import LINES, assert_exact, assert_stored_invariant, expected, fill, table_baskets
+
+
+def check(conn, **thresholds):
+    assert_exact(conn, "m", table_baskets(conn), **thresholds)
+    assert_stored_invariant(conn, "m", table_baskets(conn))
+
+
+def test_the_example_in_the_docs(darm, conn):
+    thresholds = {"min_support": "40%", "decrement": "25%"}
+    fill(conn, [["milk"]] * 3 + [["bread", "milk"]] * 8 + [["bread", "jam"]] * 7 + [["milk", "tea"]] * 2)
+    built = darm.create("m", **LINES, **thresholds).run
+    assert (built.frequent, built.semi_frequent) == (3, 2)
+    conn.execute("DELETE FROM lines WHERE basket <= 3")
+    (run,) = darm.run(explain=True)
+    assert (run.mode, run.explanation.promoted) == ("incremental", [("jam",), ("bread", "jam")])
+    fill(conn, [["milk", "tea"]] * 2)
+    assert darm.run()[0].mode == "incremental"
+    fill(conn, [["milk", "tea"]] * 3)
+    (run,) = darm.run()
+    assert (run.mode, run.baskets_read, run.baskets) == ("refresh", 7, 22)
+    check(conn, **thresholds)
+
+
+def test_a_different_partner_each_day_wears_out_no_bound(darm, conn):
+    partners = [f"p{number}" for number in range(12)]
+    fill(conn, [[partner] for partner in partners] * 7 + [["home"]] * 6)
+    darm.create("m", **LINES, min_count=4)
+    for partner in partners:
+        fill(conn, [["home", partner]])
+        assert darm.run()[0].mode == "incremental"
+    fill(conn, [["home", "p0"]] * 3)
+    assert darm.run()[0].mode == "refresh"
+    check(conn, min_count=4)
+
+
+def test_a_deleted_basket_leaves_the_recent_ones(darm, dsn, conn):
+    fill(conn, ["abc"] * 5)
+    darm.create("m", **LINES, min_count=4)
+    fill(conn, ["abc", "ac"] * 300)
+    darm.run()
+    conn.execute("DELETE FROM lines WHERE basket > 6")
+    with darm_pg.connect(dsn) as cron:
+        assert cron.run()[0].mode != "rebuild"
+    assert conn.execute("SELECT sum(length(items)) / 4 FROM darm.recent_page").fetchone() == (3,)
+    check(conn, min_count=4)
+
+
+def test_one_basket_writes_only_to_the_pages_of_its_items(darm, conn):
+    fill(conn, [[f"{number}a", f"{number}b"] for number in range(1000)] * 2)
+    darm.create("m", **LINES, min_count=2)
+    pages = "SELECT ctid, xmin::text, length(data) FROM darm.home_page"
+    before = set(conn.execute(pages))
+    fill(conn, [["7a", "7b"]])
+    darm.run()
+    after = set(conn.execute(pages))
+    assert len(before) > 10
+    assert before < after
+    assert sum(size for *_, size in after - before) < 40
+    check(conn, min_count=2)
+
+
+def test_clients_that_take_turns_or_fail_use_no_stale_memory(darm, dsn, conn):
+    rng = random.Random(0)
+    fill(conn, [rng.sample("abcdefgh", 3) for _ in range(100)])
+    darm.create("m", **LINES, min_support="6%")
+    with darm_pg.connect(dsn) as other:
+        for turn in range(24):
+            fill(conn, [[*rng.sample("abcdefgh", 2), f"fad{turn // 3}"] for _ in range(4)])
+            conn.execute("DELETE FROM lines WHERE basket %% 29 = %s", [turn])
+            if turn % 6 == 5:
+                # The run fails at its very last statement.
+                conn.execute("ALTER TABLE darm.run ADD CONSTRAINT stop CHECK (false) NOT VALID")
+                with pytest.raises(darm_pg.DarmError):
+                    darm.run()
+                conn.execute("ALTER TABLE darm.run DROP CONSTRAINT stop")
+            rng.choice([darm, darm, other]).run()
+            check(conn, min_support="6%")
+
+
+@pytest.mark.parametrize("miner", ["eclat", "binary-search"])
+def test_each_segment_has_its_own_lines(darm, conn, miner):
+    rng = random.Random(1)
+    conn.execute("CREATE TABLE lines (basket integer, item text, store text); CREATE INDEX ON lines (item)")
+
+    def sell(store, count, *also):
+        fill(conn, [[*rng.sample("abcdef", rng.randint(1, 3)), *also] for _ in range(count)])
+        conn.execute("UPDATE lines SET store = %s WHERE store IS NULL", [store])
+
+    sell("large", 300)
+    sell("small", 30)
+    darm.create("m", **LINES, segment="store", min_support="8%", miner=miner)
+    modes = set()
+    for turn in range(12):
+        sell(rng.choice(["large", "small", "new"]), 6, f"fad{turn // 4}")
+        conn.execute("DELETE FROM lines WHERE basket %% 17 = %s OR store = 'small' AND %s", [turn, turn == 7])
+        (run,) = darm.run(explain=True)
+        assert "escaped" not in run.reason
+        modes.add(run.mode)
+        for store in ("large", "small", "new"):
+            baskets = table_baskets(conn, f"(SELECT * FROM lines WHERE store = '{store}') own")
+            query = "SELECT items, count FROM darm.frequent_itemsets WHERE segment = %s"
+            found = {tuple(items): count for items, count in conn.execute(query, [store])}
+            assert found == expected(baskets, min_support="8%")[0]
+            assert_stored_invariant(conn, "m", baskets, store)
+    assert modes >= {"incremental", "refresh"}
+
+
+def test_an_alter_leaves_the_history_where_it_was(darm, conn):
+    fill(conn, ["ab", "ab", "c"])
+    darm.create("m", **LINES, min_count=2)
+    fill(conn, ["cd", "cd"])
+    darm.run()
+    history = "SELECT antecedent, consequent, runs_ago FROM darm.rule_changes ORDER BY 1, 2"
+    before = conn.execute(history).fetchall()
+    for options in ({"max_itemsets": 1000}, {"decrement": "1%"}, {"max_length": 5}, {"max_length": None}):
+        darm.alter("m", **options)
+        assert conn.execute(history).fetchall() == before != []
