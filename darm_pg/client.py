@@ -13,7 +13,8 @@ from darm_pg.hiding import policies, publishing, sanitizing
 from darm_pg.managing import applying, health, lifecycle, removal, upgrading
 from darm_pg.native import kernel_cache
 from darm_pg.report import page
-from darm_pg.run import verification, watching, worker
+from darm_pg.run import watching, worker
+from darm_pg.verifying import verification
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")

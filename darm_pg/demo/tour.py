@@ -17,7 +17,8 @@ from darm_pg.managing import lifecycle
 from darm_pg.models.arguments import flag
 from darm_pg.output import counted, print_rows, printable
 from darm_pg.results.runs import Run
-from darm_pg.run import verification, worker
+from darm_pg.run import worker
+from darm_pg.verifying import verification
 
 T = TypeVar("T")
 

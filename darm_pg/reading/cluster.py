@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -78,6 +78,9 @@ class _ClusterEngine:
     def shared(self, value: Any) -> Handle:
         # As a task rather than scattered, so that it can be made again if its worker dies.
         return self._client.persist(dask.delayed(value, traverse=False))
+
+    def hold(self, values: Iterable[Any]) -> list[Handle]:
+        return list(map(self.shared, values))
 
     def task(self, function: Callable[..., Any], *arguments: Any) -> Handle:
         # Wrapped, since Dask would otherwise take our dataclasses and tuples apart.

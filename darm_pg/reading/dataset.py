@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -24,7 +24,7 @@ from darm_pg.reading import tasks
 from darm_pg.reading.assembly import Terms
 from darm_pg.reading.engine import Engine, Handle, engine_for
 from darm_pg.reading.fetching import reading
-from darm_pg.reading.naming import NONE_KNOWN, Known, Naming
+from darm_pg.reading.naming import NONE_KNOWN, Items, Known, Naming
 from darm_pg.reading.queries import SourceQueries
 from darm_pg.reading.shape import Shape
 from darm_pg.reading.slicing import Slice, all_slices
@@ -42,9 +42,11 @@ _PAIRS_WORTH_ADDING_UP = 200_000
 class Dataset:
     """Items are known by their rank: the commonest is 0."""
 
-    def __init__(self, engine: Engine, naming: Naming, blocks: list[Handle], total: tasks.Summary) -> None:
+    def __init__(
+        self, engine: Engine, items_of: Callable[[Int64s], Items], blocks: list[Handle], total: tasks.Summary
+    ) -> None:
         self._engine, order = engine, ranking(total.counts)
-        self.items = naming.items(total.pairs[order])
+        self.items = items_of(total.pairs[order])
         self.item_counts: Int64s = total.counts[order]
         self.values = total.values.take(order).decimals() if total.values else None
         self.segment_baskets = total.segment_baskets
@@ -138,7 +140,7 @@ def read_dataset(
                 blocks, summaries = _unzipped(_assembled(engine, queries.shape, codes, terms, pieces))
                 total = _total(engine.results(summaries))
             with threads_within(engine.task_bytes // (1 + len(total.pairs) * _PER_NAME_AND_THREAD)):
-                yield Dataset(engine, naming, blocks, total)
+                yield Dataset(engine, naming.items, blocks, total)
 
 
 def _read(engine: Engine, shape: Shape, naming: Naming, slices: Sequence[Slice]) -> tuple[Handle, list[list[Handle]]]:

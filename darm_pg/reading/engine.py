@@ -5,7 +5,7 @@ from __future__ import annotations
 import pickle
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO, Any, Protocol
@@ -41,6 +41,9 @@ class Engine(Protocol):
 
     def shared(self, value: Any) -> Handle:
         """A value that many tasks take."""
+
+    def hold(self, values: Iterable[Any]) -> list[Handle]:
+        """Keep values that this process makes."""
 
     def task(self, function: Callable[..., Any], *arguments: Any) -> Handle:
         """A call that happens when its result is needed."""
@@ -121,6 +124,9 @@ class LocalEngine:
 
     def shared(self, value: Any) -> Handle:
         return value
+
+    def hold(self, values: Iterable[Any]) -> list[Handle]:
+        return self.keep([self.task(iter, values)], 0)[0]
 
     def task(self, function: Callable[..., Any], *arguments: Any) -> Handle:
         return _Call(function, arguments)

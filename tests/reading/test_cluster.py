@@ -126,6 +126,7 @@ def test_an_empty_table_a_failing_filter_and_another_database(dask, dsn, conn, e
             clustered.rebuild("m")
         assert "private" not in clustered.status()[0].last_error
     with darm_pg.connect(empty_dsn, cluster=dask.address) as elsewhere:
-        fill(elsewhere.connection, ["ab"])
+        with psycopg.connect(empty_dsn) as other:
+            fill(other, ["ab"])
         with pytest.raises(DarmError, match="same server and database"):
             elsewhere.create("m", **LINES, min_count=1)
