@@ -1,4 +1,4 @@
-"""What capture costs the application's writes, and what a run costs when nothing has changed.
+"""What capture costs the application's writes, an idle run, and `create` and `drop` on many partitions.
 
 Each figure is the median ratio over many pairs of measurements taken back to back, in alternating
 order, so that a machine's changes of pace cancel.
@@ -6,6 +6,7 @@ order, so that a machine's changes of pace cancel.
 
 from __future__ import annotations
 
+import argparse
 import itertools
 import os
 import subprocess
@@ -19,18 +20,26 @@ from statistics import median
 import psycopg
 
 import darm_pg
-from darm_pg.db.connection import Connection, scalar
+from darm_pg.client import Client
+from darm_pg.db.connection import Connection
 from darm_pg.demo.server import PrivateServer
 
 BASKETS, BASKET_SIZE = 150_000, 10
 WRITES_PER_SAMPLE = 50
-BULK_BASKETS, BULK_SAMPLES = 10_000, 11
+BULK_BASKETS, BULK_SAMPLES = 10_000, 7
+MODELS, PARTITIONS = 100, (200, 1000, 5000)
 
 SINGLE_ROW = {
-    "INSERT": ("INSERT INTO {} VALUES (%s, 1, 1)", 1.25),
-    "UPDATE of the item": ("UPDATE {} SET item = 2 WHERE basket = %s AND item = 1", 1.25),
-    "UPDATE of another column": ("UPDATE {} SET quantity = 2 WHERE basket = %s AND item = 2", 1.25),
-    "DELETE": ("DELETE FROM {} WHERE basket = %s AND item = 2", 1.5),
+    "INSERT": "INSERT INTO {} VALUES (%s, 1, 1)",
+    "UPDATE of the item": "UPDATE {} SET item = 2 WHERE basket = %s AND item = 1",
+    "UPDATE of another column": "UPDATE {} SET quantity = 2 WHERE basket = %s AND item = 2",
+    "DELETE": "DELETE FROM {} WHERE basket = %s AND item = 2",
+}
+BULK = {
+    "DELETE": "DELETE FROM {table} WHERE basket > {start} AND basket <= {end}",
+    "INSERT": f"""INSERT INTO {{table}} SELECT basket, basket % 997 + line * 1000, 1
+                  FROM generate_series({{start}} + 1, {{end}}) basket, generate_series(1, {BASKET_SIZE}) line""",
+    "UPDATE of the item": "UPDATE {table} SET item = item + 20000 WHERE basket > {start} AND basket <= {end}",
 }
 
 
@@ -45,17 +54,17 @@ def compare(bare: Callable[[], object], ours: Callable[[], object], samples: int
     return median(seconds[bare]), median(b / a for a, b in zip(seconds[bare], seconds[ours], strict=True))
 
 
-def make_table(conn: Connection, table: str) -> None:
+def make_table(conn: Connection, table: str, baskets: int = BASKETS) -> None:
     conn.execute(
         f"""CREATE TABLE {table} (basket bigint, item integer, quantity integer) WITH (autovacuum_enabled = off);
             INSERT INTO {table} SELECT basket, (basket % 997) + line * 1000, 1
-            FROM generate_series(1, {BASKETS}) basket, generate_series(1, {BASKET_SIZE}) line ORDER BY 1;
+            FROM generate_series(1, {baskets}) basket, generate_series(1, {BASKET_SIZE}) line ORDER BY 1;
             ALTER TABLE {table} ADD PRIMARY KEY (basket, item)"""
     )
     conn.execute(f"VACUUM ANALYZE {table}")
 
 
-def single_rows(conn: Connection, statement: str, samples: int) -> tuple[float, float]:
+def single_rows(conn: Connection, statement: str, samples: int, *tables: str) -> tuple[float, float]:
     """One prepared statement per transaction, over a Unix socket: no network hides the trigger's time."""
 
     def write(query: str, baskets: Iterator[int]) -> None:
@@ -63,18 +72,18 @@ def single_rows(conn: Connection, statement: str, samples: int) -> tuple[float, 
             assert cursor.execute(query, [basket], prepare=True).rowcount == 1
 
     cursor = conn.cursor()
-    bare, ours = (partial(write, statement.format(t), itertools.count(BASKETS + 1)) for t in ("bare", "captured"))
+    bare, ours = (partial(write, statement.format(t), itertools.count(BASKETS + 1)) for t in tables)
     seconds, ratio = compare(bare, ours, samples)
     return seconds / WRITES_PER_SAMPLE, ratio
 
 
-def bulk_delete(conn: Connection) -> tuple[float, float]:
-    def delete(table: str, starts: Iterator[int]) -> None:
+def bulk(conn: Connection, statement: str) -> tuple[float, float]:
+    def write(table: str, starts: Iterator[int]) -> None:
         start = next(starts)
-        deleted = conn.execute(f"DELETE FROM {table} WHERE basket > {start} AND basket <= {start + BULK_BASKETS}")
-        assert deleted.rowcount == BULK_BASKETS * BASKET_SIZE
+        written = conn.execute(statement.format(table=table, start=start, end=start + BULK_BASKETS))
+        assert written.rowcount == BULK_BASKETS * BASKET_SIZE
 
-    bare, ours = (partial(delete, table, itertools.count(0, BULK_BASKETS)) for table in ("bare", "captured"))
+    bare, ours = (partial(write, table, itertools.count(0, BULK_BASKETS)) for table in ("bare", "captured"))
     return compare(bare, ours, BULK_SAMPLES)
 
 
@@ -87,34 +96,77 @@ def idle_run(dsn: str) -> tuple[float, float]:
     return compare(bare, ours, 21)
 
 
-def report(name: str, measured: tuple[float, float], limit: float) -> None:
+def report(name: str, measured: tuple[float, float]) -> None:
     seconds, ratio = measured
-    verdict = "met" if ratio <= limit else "missed"
-    print(f"| {name} | {seconds * 1000:.3f} | {ratio:.2f} | {limit} ({verdict}) |", flush=True)
+    print(f"| {name} | {seconds * 1000:.3f} | {ratio:.2f} |", flush=True)
+
+
+def writes(conn: Connection, darm: Client, dsn: str) -> None:
+    for table in ("bare", "captured"):
+        make_table(conn, table)
+    darm.create("m", table="captured", basket="basket", item="item", min_support="1%")
+    conn.execute("CHECKPOINT")
+    print("| Work | Without darm-pg, ms | Ratio |\n|---|---|---|")
+    for commit, label, samples in (("on", "commit waits for the disk", 30), ("off", "no wait for the disk", 200)):
+        conn.execute(f"SET synchronous_commit = {commit}")
+        for name, statement in SINGLE_ROW.items():
+            report(f"Single-row {name}, {label}", single_rows(conn, statement, samples, "bare", "captured"))
+    for name, statement in BULK.items():
+        report(f"{name}, {BULK_BASKETS * BASKET_SIZE:,} rows at once", bulk(conn, statement))
+    assert darm.run()[0].baskets == BASKETS
+    report('Idle `darm-pg run`, against `python -c "import psycopg"`', idle_run(dsn))
+    assert darm.runs("m", limit=1)[0].mode == "idle"
+    assert darm.verify("m").ok
+
+
+def models(conn: Connection, darm: Client, dsn: str) -> None:
+    for table, count in (("one", 1), ("many", MODELS)):
+        make_table(conn, table, 1000)
+        for number in range(count):
+            darm.create(f"{table}{number}", table=table, basket="basket", item="item", min_count=10 + number)
+    conn.execute("SET synchronous_commit = off")
+    print(f"| Work | One model, ms | Ratio with {MODELS} |\n|---|---|---|")
+    for name, statement in SINGLE_ROW.items():
+        report(f"Single-row {name}", single_rows(conn, statement, 100, "one", "many"))
+
+
+def partitions(conn: Connection, darm: Client, dsn: str) -> None:
+    def seconds(action: Callable[[], object]) -> str:
+        started = time.perf_counter()
+        action()
+        return f"{time.perf_counter() - started:.2f}"
+
+    darm.install()
+    darm.compile()
+    conn.execute("CREATE TABLE parted (basket integer, item integer) PARTITION BY LIST (basket)")
+    create = partial(darm.create, "parted", table="parted", basket="basket", item="item", min_count=10)
+    print("| Partitions | `create`, s | Idle run, s | `drop`, s |\n|---|---|---|---|")
+    for before, count in itertools.pairwise((0, *PARTITIONS)):
+        with conn.transaction():
+            for n in range(before, count):
+                conn.execute(f"CREATE TABLE part_{n} PARTITION OF parted FOR VALUES IN ({n})")
+        conn.execute(
+            f"INSERT INTO parted SELECT n, unnest('{{1,2}}'::int[]) FROM generate_series({before}, {count - 1}) n"
+        )
+        conn.execute("ANALYZE pg_class, pg_inherits, pg_attribute")
+        figures = map(seconds, (create, darm.run, partial(darm.drop, "parted")))
+        print(f"| {count:,} | {' | '.join(figures)} |", flush=True)
 
 
 def main() -> None:
-    with (
-        PrivateServer({"max_wal_size": "4GB", "shared_buffers": "512MB"}) as server,
-        psycopg.connect(server.dsn, autocommit=True) as conn,
-        darm_pg.connect(server.dsn) as darm,
-    ):
-        for table in ("bare", "captured"):
-            make_table(conn, table)
-        darm.create("m", table="captured", basket="basket", item="item", min_support="1%")
-        conn.execute("CHECKPOINT")
-        print("| Work | Without darm-pg, ms | Ratio | Limit |\n|---|---|---|---|")
-        for commit, label, samples in (("on", "commit waits for the disk", 30), ("off", "no wait for the disk", 200)):
-            conn.execute(f"SET synchronous_commit = {commit}")
-            for name, (statement, limit) in SINGLE_ROW.items():
-                report(f"Single-row {name}, {label}", single_rows(conn, statement, samples), limit)
-        report(f"DELETE of {BULK_BASKETS * BASKET_SIZE:,} rows", bulk_delete(conn), 3)
-
-        (run,) = darm.run()
-        assert run.baskets == BASKETS - BULK_BASKETS * BULK_SAMPLES
-        assert darm.verify("m").ok
-        report('Idle `darm-pg run`, against `python -c "import psycopg"`', idle_run(server.dsn), 1.5)
-        assert scalar(conn, "SELECT mode FROM darm.runs ORDER BY id DESC LIMIT 1") == "idle"
+    parts = {part.__name__: part for part in (writes, models, partitions)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=parts)
+    only = parser.parse_args().only
+    settings = {"max_wal_size": "4GB", "shared_buffers": "512MB", "max_locks_per_transaction": "512"}
+    for part in [parts[only]] if only else parts.values():
+        with (
+            PrivateServer(settings) as server,
+            psycopg.connect(server.dsn, autocommit=True) as conn,
+            darm_pg.connect(server.dsn) as darm,
+        ):
+            part(conn, darm, server.dsn)
+        print()
 
 
 if __name__ == "__main__":
