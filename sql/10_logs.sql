@@ -1,7 +1,7 @@
 -- The logs: what they hold, how far each model has read them, and when their rows go.
 --
 -- A table has one capture, which has a feed for each model that reads it. The triggers append to the capture's newest
--- log. When the feeds need other columns a new log is made, since altering one would make writers wait for workers.
+-- log. When the feeds need other columns or an index, a new log is made, since altering one would make writers wait for workers.
 -- The old log is read until every feed is past it, and then dropped.
 
 -- How a log holds each of these columns: under its own type if that is PostgreSQL's, and else as text, so that no
@@ -48,6 +48,16 @@ LANGUAGE sql STABLE AS $$
     WHERE (relname, relnamespace, relpersistence) = (('log_' || log_id::text)::name, 'darm'::regnamespace::oid, 'p')
 $$;
 
+-- An index costs every write something, so a log has the least that it needs:
+--   0  none
+--   1  one that finds a feed's rows among those that another model holds back
+--   2  a key, which does that too, and lets a logical subscriber find a row to delete without a scan
+CREATE OR REPLACE FUNCTION darm.wanted_index(capture_id integer) RETURNS integer
+LANGUAGE sql STABLE AS $$
+    SELECT CASE WHEN current_setting('wal_level') = 'logical' THEN 2 WHEN count(DISTINCT model_id) > 1 THEN 1 ELSE 0 END
+    FROM darm.feed f WHERE f.capture_id = wanted_index.capture_id
+$$;
+
 -- Makes a log's table unless it is there. A row's kind is one of:
 --   I, U, D  one inserted, updated or deleted row
 --   P        as many deleted rows as `packed` says, in arrays
@@ -59,14 +69,15 @@ DECLARE
     log text := 'darm.log_' || log_id;
 BEGIN
     IF to_regclass(log) IS NULL THEN
-        -- The key finds a feed's rows in a log that another holds back, and lets a logical subscriber find a row
-        -- to delete. A sequence would change what lastval() tells the application.
         EXECUTE format(
-            'CREATE TABLE %s (
-                 xid xid8 DEFAULT pg_current_xact_id(), id uuid DEFAULT gen_random_uuid(), member oid, kind "char",
-                 packed integer, marker text[], %s, PRIMARY KEY (xid, id)
-             ) WITH (autovacuum_vacuum_scale_factor = 0)',
+            'CREATE TABLE %s (xid xid8 DEFAULT pg_current_xact_id(), member oid, kind "char", packed integer, marker text[], %s)
+             WITH (autovacuum_vacuum_scale_factor = 0)',
             log, darm.each_column(columns, 'old_%1$s %2$s, new_%1$s %2$s, packed_%1$s %4$s'));
+        -- A sequence in the key would change what lastval() tells the application.
+        EXECUTE format(CASE (SELECT index_level FROM darm.log WHERE id = log_id)
+            WHEN 2 THEN 'ALTER TABLE %s ADD id uuid DEFAULT gen_random_uuid(), ADD PRIMARY KEY (xid, id)'
+            WHEN 1 THEN 'ALTER TABLE %1$s REPLICA IDENTITY FULL; CREATE INDEX ON %1$s (xid)'
+            ELSE 'ALTER TABLE %s REPLICA IDENTITY FULL' END, log);
         -- No statistics, which would keep erased values. No compression, which would slow a DELETE down.
         EXECUTE format('ALTER TABLE %s %s, %s', log, darm.each_column(columns, 'ALTER packed_%s SET STORAGE EXTERNAL'), (
             SELECT string_agg(format('ALTER %I SET STATISTICS 0', attname), ', ')
@@ -166,5 +177,6 @@ $$;
 INSERT INTO darm.privilege VALUES
     ('worker', 'SELECT', 'darm.capture, darm.feed, darm.log, darm.feed_log'),
     ('worker', 'SELECT, UPDATE', 'darm.place'),
-    ('worker', 'EXECUTE', 'FUNCTION darm.stored_columns, darm.log_print, darm.clear_logs, darm.pending, darm.held_back'),
+    ('worker', 'EXECUTE', 'FUNCTION darm.stored_columns, darm.log_print, darm.wanted_index, darm.clear_logs'),
+    ('worker', 'EXECUTE', 'FUNCTION darm.pending, darm.held_back'),
     ('analyst', 'EXECUTE', 'FUNCTION darm.pending, darm.held_back');

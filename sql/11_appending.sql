@@ -78,18 +78,19 @@ BEGIN
         #variable_conflict use_variable
         DECLARE
             %2$s
-            fits boolean;
             lost pg_catalog.text[];
             logged pg_catalog.int8;
         BEGIN
             BEGIN
                 IF %1$L::pg_catalog.regclass IS NOT NULL AND %3$s THEN
-                    %4$s fits := true;
+                    %4$s
+                ELSE
+                    lost := '{}';
                 END IF;
             EXCEPTION WHEN OTHERS THEN
-                NULL;
+                lost := '{}';
             END;
-            IF fits IS NULL THEN
+            IF lost IS NOT NULL THEN
                 IF pg_catalog.to_regclass(%1$L) IS NULL THEN
                     RETURN NULL;
                 END IF;%5$s
@@ -106,7 +107,7 @@ BEGIN
                 INSERT INTO %1$s (member, kind, %6$s, %7$s) VALUES (TG_RELID, TG_OP::pg_catalog."char", %6$s, %7$s);
             ELSIF TG_OP OPERATOR(pg_catalog.=) 'TRUNCATE' THEN
                 PERFORM darm.note_truncate(%10$s, TG_RELID, TG_ARGV[0]);
-            ELSIF fits THEN
+            ELSIF lost IS NULL THEN
                 %8$s
             ELSE
                 EXECUTE pg_catalog.format(

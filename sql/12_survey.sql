@@ -110,14 +110,16 @@ LANGUAGE sql STABLE AS $$
 $$;
 
 -- The log that the triggers should append to; NULL if a new one is due. A subscriber would lack a new table, so a log
--- that is published keeps the columns that nobody needs any more.
+-- that is published is kept for as long as it has the columns.
 CREATE OR REPLACE FUNCTION darm.current_log(capture_id integer) RETURNS integer
 LANGUAGE sql STABLE AS $$
     SELECT id FROM darm.wanted_columns(capture_id) wanted, (
         SELECT * FROM darm.log l WHERE l.capture_id = current_log.capture_id AND feed_id IS NULL ORDER BY id DESC LIMIT 1
     ) newest
-    WHERE CASE WHEN wanted IS NULL OR wanted = columns THEN true WHEN wanted <@ columns THEN EXISTS (
-        SELECT FROM pg_publication_tables WHERE (schemaname, tablename) = ('darm', 'log_' || id::text)) END
+    WHERE CASE
+        WHEN wanted IS NULL OR wanted = columns AND index_level >= darm.wanted_index(newest.capture_id) THEN true
+        WHEN wanted <@ columns THEN EXISTS (
+            SELECT FROM pg_publication_tables WHERE (schemaname, tablename) = ('darm', 'log_' || id::text)) END
 $$;
 
 -- The members of a capture's table, and the other tables that still have its triggers.

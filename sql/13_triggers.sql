@@ -62,7 +62,8 @@ BEGIN
     END LOOP;
     log_id := darm.current_log(repaired);
     IF log_id IS NULL AND darm.wanted_columns(repaired) IS NOT NULL THEN
-        INSERT INTO darm.log (capture_id, columns) VALUES (repaired, darm.wanted_columns(repaired)) RETURNING id INTO log_id;
+        INSERT INTO darm.log (capture_id, columns, index_level)
+        VALUES (repaired, darm.wanted_columns(repaired), darm.wanted_index(repaired)) RETURNING id INTO log_id;
         PERFORM darm.define_log_table(log_id);
     END IF;
     IF log_id IS NOT NULL THEN

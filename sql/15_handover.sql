@@ -27,7 +27,8 @@ BEGIN
         IF NOT FOUND THEN
             f.epoch := -1;  -- The old logs were emptied or restored.
         END IF;
-        INSERT INTO darm.log (capture_id, feed_id, columns) VALUES (f.capture_id, awaited, f.stored) RETURNING id INTO own_log;
+        INSERT INTO darm.log (capture_id, feed_id, columns, index_level)
+        VALUES (f.capture_id, awaited, f.stored, darm.wanted_index(f.capture_id)) RETURNING id INTO own_log;
         PERFORM darm.define_log_table(own_log);
         -- The old darm.drop_partition logged a partition under another tag, which replaces its own.
         SELECT string_agg(format('unnest(darm_packed_%s) AS %I', place, name), ', ') INTO fields

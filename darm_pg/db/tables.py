@@ -56,6 +56,7 @@ log = sa.Table(
     _required("capture_id", sa.Integer),
     sa.Column("feed_id", sa.Integer),
     _required("columns", JSONB),
+    _required("index_level", sa.Integer),
     sa.Column("print", sa.Text),
 )
 

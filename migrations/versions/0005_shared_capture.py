@@ -21,6 +21,7 @@ CREATE TABLE darm.log (
     capture_id integer NOT NULL,
     feed_id integer,
     columns jsonb NOT NULL,
+    index_level integer NOT NULL,
     print text
 );
 

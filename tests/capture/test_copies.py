@@ -119,6 +119,27 @@ def test_a_logical_subscriber(server, name, setup):
         conn.execute(f"DROP SUBSCRIPTION {name}")
 
 
+def test_a_subscriber_finds_each_cleared_row_without_a_scan(server):
+    origin_dsn, copy_dsn = new_database(server, "log_origin"), new_database(server, "log_copy")
+    with (
+        psycopg.connect(origin_dsn, autocommit=True) as conn,
+        psycopg.connect(copy_dsn, autocommit=True) as copy,
+        darm_pg.connect(origin_dsn) as darm,
+    ):
+        source = Source(darm, conn)
+        restore(client_program("pg_dump", "-Fc", "--schema-only", origin_dsn), copy_dsn)
+        conn.execute("CREATE PUBLICATION logs FOR TABLE darm.log_1")
+        conn.execute("SELECT pg_create_logical_replication_slot('logs', 'pgoutput')")
+        subscribe = "CREATE SUBSCRIPTION logs CONNECTION {} PUBLICATION logs WITH (create_slot = false)"
+        copy.execute(sql.SQL(subscribe).format(origin_dsn))
+        conn.execute("INSERT INTO lines SELECT 100, 'a' FROM generate_series(1, 500)")
+        source.assert_incremental()
+        statistics = "SELECT seq_scan FROM pg_stat_user_tables WHERE relname = 'log_1' AND n_tup_del = 500"
+        wait_until(lambda: copy.execute(statistics).fetchone())
+        assert scalar(copy, statistics) < 5
+        copy.execute("DROP SUBSCRIPTION logs")
+
+
 def test_a_publication_of_all_tables_stops_no_command(empty_dsn):
     with darm_pg.connect(empty_dsn) as darm, psycopg.connect(empty_dsn, autocommit=True) as conn:
         conn.execute("CREATE PUBLICATION everything FOR ALL TABLES")

@@ -4,6 +4,7 @@ import random
 
 import psycopg
 import pytest
+from psycopg.pq import TransactionStatus
 
 import darm_pg
 from darm_pg import DarmError
@@ -15,6 +16,7 @@ from tests.support.capturing import (
     THRESHOLDS,
     Source,
     after_the_snapshot,
+    before_each_statement,
     client_program,
     open_transaction,
     scalar,
@@ -40,8 +42,10 @@ def assert_run(darm, conn, model, mode="incremental", table="lines"):
 
 
 @both_layouts
-def test_a_second_model_adds_no_trigger_and_waits_for_no_writer(darm, conn, dsn, setup):
+def test_a_further_model_adds_no_trigger_and_waits_for_no_writer(darm, conn, dsn, setup):
     source = Source(darm, conn, setup)
+    darm.create("second", **LINES, **THRESHOLDS)
+    darm.run()
     triggers = scalar(conn, TRIGGERS)
     with open_transaction(dsn, "DELETE FROM lines WHERE (basket, item) = (3, 'a')"):
         darm.create("other", **LINES, **THRESHOLDS)
@@ -67,6 +71,25 @@ def test_rows_stay_for_the_slowest_model_and_status_names_it(darm, conn, dsn):
     assert b"private" in client_program("pg_dump", dsn)
     assert_run(darm, conn, "slow")
     assert b"private" not in client_program("pg_dump", dsn)
+
+
+def test_a_run_does_not_read_what_another_model_holds_back(darm, conn):
+    source = Source(darm, conn)
+    darm.create("slow", **LINES, **THRESHOLDS)
+    conn.execute("INSERT INTO lines SELECT 100, 'a' FROM generate_series(1, 30000)")
+    source.assert_incremental()
+    conn.execute("INSERT INTO lines VALUES (101, 'a'); ALTER TABLE darm.log_2 SET (autovacuum_enabled = off)")
+    rows_read = "SELECT pg_stat_get_xact_tuples_returned(t) + pg_stat_get_xact_tuples_fetched(t) FROM to_regclass(%s) t"
+    seen = []
+
+    def look(worker, statement):
+        if worker.info.transaction_status == TransactionStatus.INTRANS and "UPDATE darm.place" in str(statement):
+            seen.append(worker.cursor().execute(rows_read, ["darm.log_2"]).fetchone()[0])
+
+    darm.close()
+    with before_each_statement(look):
+        assert darm.run("m")[0].inserted == 1
+    assert 0 < seen[0] < 1000
 
 
 def test_dropping_the_slowest_model_clears_the_log(darm, conn):
@@ -151,11 +174,12 @@ def test_a_column_that_comes_back_makes_its_model_rebuild(darm, conn):
 
 @pytest.mark.parametrize(
     "damage",
-    ["ALTER TABLE lines DISABLE TRIGGER ALL", "TRUNCATE darm.log_1", "DROP TABLE darm.log_1 CASCADE", "TRUNCATE lines"],
+    ["ALTER TABLE lines DISABLE TRIGGER ALL", "TRUNCATE darm.log_2", "DROP TABLE darm.log_2 CASCADE", "TRUNCATE lines"],
 )
 def test_one_model_s_repair_hides_nothing_from_another(darm, conn, damage):
     Source(darm, conn)
     darm.create("other", **LINES, **THRESHOLDS)
+    darm.run()
     conn.execute(f"DELETE FROM lines WHERE basket = 3; {damage}; DELETE FROM lines WHERE basket = 4")
     darm.create("noted", **LINES, **THRESHOLDS, where="note IS NULL")
     for model in ("m", "other"):
@@ -166,7 +190,7 @@ def test_transaction_ids_of_another_server_are_not_trusted(darm, conn, dsn, empt
     Source(darm, conn)
     darm.create("other", **LINES, **THRESHOLDS)
     soon = int(scalar(conn, "SELECT pg_current_xact_id()::text")) + 10**6
-    conn.execute(f"DELETE FROM lines WHERE basket = 3; UPDATE darm.log_1 SET xid = '{soon}'")
+    conn.execute(f"DELETE FROM lines WHERE basket = 3; UPDATE darm.log_2 SET xid = '{soon}'")
     conn.execute(f"UPDATE darm.place SET snapshot = '{soon}:{soon}:'")
     client_program("pg_restore", "--dbname", empty_dsn, input=client_program("pg_dump", "-Fc", dsn))
     with darm_pg.connect(empty_dsn) as restored, psycopg.connect(empty_dsn, autocommit=True) as copy:

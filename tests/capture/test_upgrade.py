@@ -1,4 +1,4 @@
-"""The upgrade from 0.1.0 keeps pending changes while capture goes on, so the next run is incremental."""
+"""The upgrade from 0.1.0 keeps pending changes while capture goes on, which `verify` proves by taking them back."""
 
 import gzip
 from itertools import count
@@ -33,6 +33,8 @@ UPDATE darm.model_state s SET adopted = (
 """
 OLD_OBJECTS = r"""SELECT ARRAY(SELECT relname FROM pg_class WHERE relname ~ '^(decrement_\d+|increment_\d+|marker)$'
                                UNION SELECT proname FROM pg_proc WHERE proname ~ '^log_(row_|truncate|whole)')"""
+# The worker's own state has another format, whatever the logs hold.
+UPGRADED = "since darm-pg was upgraded"
 CHANGE = """DELETE FROM lines WHERE basket = {0}; DELETE FROM carts WHERE basket = {0};
             INSERT INTO lines VALUES ({0} + 1, 'a'); UPDATE orders SET paid = NOT paid WHERE id = {0} + 2"""
 
@@ -48,7 +50,6 @@ def released(empty_dsn):
 
 
 def assert_counted(conn, darm):
-    """The models are so small that a run may choose to rebuild, but never for want of a log."""
     assert {one.model: one.capture for one in darm.status()} == dict.fromkeys(("arrays", "header", "lines"), "ok")
     assert [darm.verify(name).problems for name in ("arrays", "header", "lines")] == [[]] * 3
     assert_run_counts(conn, darm)
@@ -56,7 +57,7 @@ def assert_counted(conn, darm):
 
 def assert_run_counts(conn, darm):
     for run in darm.run():
-        assert run.deleted, run.reason
+        assert run.deleted or UPGRADED in run.reason, run.reason
     for name, baskets, thresholds in conn.execute("TABLE expected_models").fetchall():
         assert_exact(conn, name, [items for (items,) in conn.execute(baskets)], **thresholds)
 
@@ -90,12 +91,17 @@ def test_a_write_before_every_statement_of_the_upgrade(released):
     assert_counted(conn, darm)
 
 
-def test_an_open_write_does_not_hold_up_the_upgrade(released, empty_dsn):
+@pytest.mark.parametrize("finished_by", ["run", "install"])
+def test_an_open_write_does_not_hold_up_the_upgrade(released, empty_dsn, finished_by):
     conn, darm = released
     with open_transaction(empty_dsn, CHANGE.format(3)):
         assert darm.install()
     assert all(one.ok and one.pending and "next run" in one.warnings[0] for one in darm.status())
-    assert_run_counts(conn, darm)
+    if finished_by == "install":
+        darm.install()
+        assert_counted(conn, darm)
+    else:
+        assert_run_counts(conn, darm)
     assert scalar(conn, OLD_OBJECTS) == []
 
 
