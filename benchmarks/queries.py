@@ -1,8 +1,7 @@
-"""Queries on a live model against a plain table that holds the same rules, finished and with a GIN index."""
+"""Queries on a live model against a plain table that holds the same rules, finished."""
 
 from __future__ import annotations
 
-import random
 import statistics
 import time
 from collections.abc import Sequence
@@ -19,16 +18,9 @@ from benchmarks.tables import load_lines
 # The minimum counts that give about 100,000 rules and about ten times as many: (at confidence 0, at 50%).
 COUNTS = {"retail": ((25, 13), (8, 7)), "T10I4D100K": ((89, 73), (11, 8))}
 _GENERATED_COUNTS = ((90, 70), (12, 9))
-_CARTS, _CART_SIZE, _ROUNDS = 41, 10, 7
+_ROUNDS = 7
 
 _COLUMNS = "antecedent, consequent, count, support, confidence, lift"
-_RECOMMEND = "SELECT item, confidence, lift, count, antecedent FROM darm.recommend('m', %(cart)s::text[], 10)"
-_PLAIN_RECOMMEND = """
-    SELECT * FROM (
-        SELECT DISTINCT ON (consequent[1]) consequent[1] AS item, confidence, lift, count, antecedent FROM plain
-        WHERE antecedent <@ %(cart)s::text[] AND consequent[1] <> ALL (%(cart)s::text[]) AND lift > 1
-        ORDER BY consequent[1], confidence DESC, count DESC, cardinality(antecedent), antecedent
-    ) best ORDER BY confidence DESC, lift DESC, count DESC, item LIMIT 10"""
 _TOP = f"SELECT {_COLUMNS} FROM darm.rules WHERE model = 'm' ORDER BY lift DESC LIMIT 20"
 _PLAIN_TOP = f"SELECT {_COLUMNS} FROM plain ORDER BY lift DESC LIMIT 20"
 
@@ -49,12 +41,10 @@ def race(b: Bench, queries: Sequence[str], calls: Sequence[Any], compared: slice
     return f"{ours:.1f} ms", f"{plain:.1f} ms", times(ours / plain)
 
 
-def finish_rules(b: Bench, *, indexed: bool) -> str:
+def finish_rules(b: Bench) -> str:
     """Copy the model's rules to the plain table; return how many there are."""
     b.conn.execute("DROP TABLE IF EXISTS plain")
     copied = b.conn.execute(f"CREATE TABLE plain AS SELECT {_COLUMNS} FROM darm.rules WHERE model = 'm'").rowcount
-    if indexed:
-        b.conn.execute("CREATE INDEX ON plain USING gin (antecedent) WHERE lift > 1")
     b.conn.execute("VACUUM ANALYZE")
     b.settle()
     return f"{copied:,}"
@@ -72,20 +62,14 @@ def top_rules(b: Bench) -> tuple[str, ...]:
     return (*by_default, serial[-1])
 
 
-def measure(b: Bench, name: str, baskets: Baskets, counts: tuple[int, int]) -> tuple[list[object], list[list[object]]]:
+def measure(b: Bench, name: str, baskets: Baskets, counts: tuple[int, int]) -> list[list[object]]:
     load_lines(b.conn, "lines", baskets)
-    carts = random.Random(0).sample(baskets.chosen(baskets.lengths == _CART_SIZE).lists(), _CARTS)
-    calls = [{"cart": list(map(str, cart))} for cart in carts]
-
-    # A recommendation can rest on a rule of any confidence, so the plain table needs them all.
     b.client.create("m", table="lines", basket="basket", item="item", min_count=counts[0], min_confidence=0)
-    rules = finish_rules(b, indexed=True)
-    recommending = [name, rules, *race(b, (_RECOMMEND, _PLAIN_RECOMMEND), calls, slice(None))]
-    top = [[name, "0%", rules, *top_rules(b)]]
+    top = [[name, "0%", finish_rules(b), *top_rules(b)]]
     b.client.alter("m", min_count=counts[1], min_confidence="50%")
-    top.append([name, "50%", finish_rules(b, indexed=False), *top_rules(b)])
+    top.append([name, "50%", finish_rules(b), *top_rules(b)])
     b.discard("lines", "plain")
-    return recommending, top
+    return top
 
 
 @click.command(help=__doc__)
@@ -94,15 +78,9 @@ def main(data: Path | None) -> None:
     inputs = [(name, read_fimi(data / f"{name}.dat.gz"), counts) for name, counts in COUNTS.items() if data]
     top = []
     with bench() as b:
-        heading(
-            f"Ten recommendations for a basket of {_CART_SIZE} items: median time",
-            *("Data", "Rules", "`darm.recommend`", "Plain table", "Ratio"),
-        )
         for name, baskets, counts in inputs or [("generated T10.I4", quest.generate(100_000), _GENERATED_COUNTS)]:
             for pair in counts:
-                recommending, rows = measure(b, name, baskets, pair)
-                row(*recommending)
-                top += rows
+                top += measure(b, name, baskets, pair)
     heading(
         "The top 20 rules by lift: median time",
         *("Data", "Confidence", "Rules", "`darm.rules`", "Plain table", "Ratio", "Ratio without parallel scans"),

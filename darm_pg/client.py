@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Concatenate, ParamSpec, Self, TypeVar
 
-from darm_pg import loading, queries, suggesting
+from darm_pg import evaluating, loading, queries, suggesting
 from darm_pg.db import installation, roles
 from darm_pg.db.connection import Database
 from darm_pg.hiding import policies, publishing, sanitizing
@@ -66,6 +66,7 @@ class Client:
     rules = _method(queries.rules)
     rule_changes = _method(queries.rule_changes)
     recommend = _method(queries.recommend)
+    evaluate = _method(evaluating.evaluate)
     report = _method(page.report)
     hide = _method(policies.hide)
     unhide = _method(policies.unhide)

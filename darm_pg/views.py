@@ -116,14 +116,29 @@ runs = _view(
 )
 
 
-def recommend(model: str, cart: Iterable[object] | sa.ColumnElement[Any], k: int | None = 10) -> sa.TableValuedAlias:
+def recommend(
+    model: str,
+    cart: Iterable[object] | sa.ColumnElement[Any],
+    k: int | None = 10,
+    *,
+    segment: object = None,
+    fill: bool = True,
+) -> sa.TableValuedAlias:
     """`darm.recommend` as something to select from or join to. The cart is a collection, or an array column."""
     if not isinstance(cart, sa.ColumnElement):
         cart = sa.cast([str(item) for item in many(cart) if item is not None], _TEXTS)
+    if segment is not None and not isinstance(segment, sa.SQLColumnExpression):
+        segment = str(segment)
     columns = _columns(
-        ("rank", _INTEGER), ("item", _TEXT), ("confidence lift", _MEASURE), ("count", _COUNT), ("antecedent", _TEXTS)
+        ("rank", _INTEGER),
+        ("item", _TEXT),
+        ("confidence lift", _MEASURE),
+        ("count", _COUNT),
+        ("antecedent", _TEXTS),
+        ("score", _MEASURE),
     )
-    return sa.func.darm.recommend(sa.cast(model, _TEXT), cart, sa.cast(k, _INTEGER)).table_valued(*columns)
+    arguments = (sa.cast(model, _TEXT), cart, sa.cast(k, _INTEGER), sa.cast(segment, _TEXT), bool(fill))
+    return sa.func.darm.recommend(*arguments).table_valued(*columns)
 
 
 def include_name(name: str | None, type_: str, parent_names: object) -> bool:

@@ -8,10 +8,12 @@ AS 'SELECT value::text';
 
 -- Each text read as a value of the model's items' type, and the name that this value has or would have there:
 -- '7' for '007' among integers, 'Tea' for 'TEA' under citext. The name is NULL if the text is no such value.
-CREATE OR REPLACE FUNCTION darm.spellings(m integer, texts text[]) RETURNS TABLE (given text, name text)
-LANGUAGE plpgsql STABLE ROWS 10 SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+-- With `of_segments`, the same for the names of its segments.
+CREATE OR REPLACE FUNCTION darm.spellings(m integer, texts text[], of_segments boolean DEFAULT false)
+RETURNS TABLE (given text, name text) LANGUAGE plpgsql STABLE ROWS 10 SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 DECLARE
-    item_type jsonb := (SELECT source -> 'item_type' FROM darm.model WHERE id = m);
+    item_type jsonb := (SELECT source -> CASE WHEN of_segments THEN 'segment_type' ELSE 'item_type' END
+                        FROM darm.model WHERE id = m);
     typed text := concat('::', item_type ->> 'name', ' COLLATE ' || (item_type ->> 'collation'));
     names text[];
 BEGIN
@@ -24,11 +26,13 @@ BEGIN
                       SELECT coalesce(stored, darm.spelling(t%1$s) COLLATE "C") FROM (
                           SELECT t, place, min(t) FILTER (WHERE place IS NULL) OVER (PARTITION BY t%1$s) AS stored
                           FROM (SELECT t COLLATE "C", place FROM unnest($1) WITH ORDINALITY given (t, place)
-                                UNION ALL SELECT name, NULL FROM darm.item WHERE model_id = $2) both_kinds
+                                UNION ALL SELECT name, NULL FROM darm.item WHERE model_id = $2 AND NOT $3
+                                UNION ALL SELECT name, NULL FROM darm.segment WHERE model_id = $2 AND $3) both_kinds
                       ) matched WHERE place IS NOT NULL ORDER BY place)'
-        END, typed) INTO names USING texts, m;
+        END, typed) INTO names USING texts, m, of_segments;
     EXCEPTION WHEN data_exception THEN
-        names := ARRAY(SELECT (darm.spellings(m, ARRAY[t])).name FROM unnest(texts) t WHERE cardinality(texts) > 1);
+        names := ARRAY(SELECT (darm.spellings(m, ARRAY[t], of_segments)).name FROM unnest(texts) t
+                       WHERE cardinality(texts) > 1);
     END;
     RETURN QUERY SELECT * FROM unnest(texts, names);
 END

@@ -35,6 +35,7 @@ _MODULE_OF_COMMAND = {
     "itemsets": "queries",
     "rules": "queries",
     "recommend": "queries",
+    "evaluate": "evaluate",
     "report": "report",
     "hide": "hiding",
     "unhide": "hiding",

@@ -69,16 +69,16 @@ def rules(database: Database, model: str, changes: bool, output_format: str, **o
 
 @click.command()
 @click.argument("model")
-@click.argument("cart", metavar="ITEM...", nargs=-1, required=True)
+@click.argument("cart", metavar="ITEM...", nargs=-1)
 @click.option("-k", "--limit", "k", type=int, default=10, metavar="K", help="How many items. Default: 10.")
+@click.option("--segment", metavar="VALUE", help="The segment, in a model that has them.")
+@click.option("--fill/--no-fill", default=True, help="Whether best-sellers fill the gaps. Default: they do.")
 @_labels_option
 @format_option()
 @with_database
-def recommend(
-    database: Database, model: str, cart: tuple[str, ...], k: int, labels: bool | None, output_format: str
-) -> None:
+def recommend(database: Database, model: str, cart: tuple[str, ...], output_format: str, **options: Any) -> None:
     """Rank the items most likely to join a cart."""
-    _print(queries.recommend(database, model, cart, k, labels=labels), output_format)
+    _print(queries.recommend(database, model, cart, **options), output_format)
 
 
 def _show(selection: Selection[Any], output_format: str) -> None:

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @source_options
+@click.option("--goal", type=click.Choice(["rules", "recommendations"]), help="What the model is for. Default: rules.")
 @click.option("--min-confidence", metavar="C", help="Default: 50%, or lower if that gives hardly any rules.")
 @click.option("--max-length", metavar="K", help="Items in an itemset. Default: no limit, and 2 where that helps.")
 @click.option("--max-itemsets", metavar="K", help="The limit that the model will have. Default: 2000000.")
@@ -48,28 +49,51 @@ def suggest(database: Database, output_format: str, **options: Any) -> None:
 def _print_for_reading(suggestion: Suggestion) -> None:
     if not (trials := suggestion.trials):
         return
-    basis = f"confidence {trials[0].min_confidence}" + ", estimated from a sample" * trials[0].estimated
-    print(f"{suggestion.baskets:,} baskets, {suggestion.items:,} items, {basis}\n")
-    rows = [_cells(trial) | {"": "<- recommended" * (trial is suggestion.recommended)} for trial in trials]
+    is_tested = any(trial.page_hit_rate is not None for trial in trials)
+    basis = (
+        f", confidence {trials[0].min_confidence}" * (not is_tested) + ", estimated from a sample" * trials[0].estimated
+    )
+    print(f"{suggestion.baskets:,} baskets, {suggestion.items:,} items{basis}\n")
+    cells = _recommendation_cells if is_tested else _rule_cells
+    rows = [
+        _setting_cells(trial) | cells(trial) | {"": "<- recommended" * (trial is suggestion.recommended)}
+        for trial in trials
+    ]
     print_rows([column for column in rows[0] if any(row[column] not in (None, "") for row in rows)], rows, "table")
     print()
     if any(trial.itemsets is None for trial in trials):
         print(f"Too many: over {suggestion.most_itemsets:,} frequent and semi-frequent itemsets.\n")
 
 
-def _cells(trial: Trial) -> dict[str, Any]:
-    counted = trial.itemsets is not None
+def _setting_cells(trial: Trial) -> dict[str, Any]:
     return {
         "support": trial.min_support,
         "count": trial.min_count,
         "max length": trial.max_length,
         "max basket size": trial.max_basket_size,
-        "itemsets": trial.itemsets if counted else "too many",
+        "itemsets": "too many" if trial.itemsets is None else trial.itemsets,
+    }
+
+
+def _rule_cells(trial: Trial) -> dict[str, Any]:
+    return {
         "rules": trial.rules,
         "informative": trial.informative,
         "longest": trial.longest if trial.longest_is_exact else f"at least {trial.longest}",
-        "items in informative rules": f"{trial.in_informative:6.1%}" if counted else None,
+        "items in informative rules": _percent(trial.in_informative),
     }
+
+
+def _recommendation_cells(trial: Trial) -> dict[str, Any]:
+    return {
+        "items recommending": _percent(trial.recommending),
+        "page hit rate": _percent(trial.page_hit_rate),
+        "cart hit rate": _percent(trial.cart_hit_rate),
+    }
+
+
+def _percent(share: float | None) -> str | None:
+    return None if share is None else f"{share:6.1%}"
 
 
 def _advice(suggestion: Suggestion) -> str:

@@ -186,6 +186,31 @@ rule_page = _page(
     "rule_page", *(_required(name, ARRAY(sa.Integer)) for name in ("wholes", "antecedents", "consequents"))
 )
 
+# For darm.recommend. No item or partner that a list leaves out has a count above its cutoff.
+partner_list = sa.Table(
+    "partner_list",
+    metadata,
+    _key("model_id"),
+    _key("item_id"),
+    *(_required(name, sa.Integer) for name in ("segment_id", "count", "cutoff")),
+    _required("name", sa.Text(collation="C")),
+    *(_required(name, ARRAY(sa.Integer)) for name in ("partners", "counts", "weights")),
+    sa.Index("partner_list_name", sa.text("hashtextextended(name, model_id::bigint)"), "segment_id"),
+)
+
+best_seller_list = sa.Table(
+    "best_seller_list",
+    metadata,
+    _key("model_id"),
+    _key("segment_id"),
+    *(_required(name, sa.Integer) for name in ("baskets", "frequent_line", "cutoff")),
+    _required("model", sa.Text),
+    sa.Column("segment", sa.Text(collation="C")),
+    *(_required(name, ARRAY(sa.Integer)) for name in ("item_ids", "counts")),
+    _required("names", ARRAY(sa.Text(collation="C"))),
+    sa.Index("best_seller_list_name", "model", sa.text("hashtext(COALESCE(segment, ''::text))")),
+)
+
 version = sa.Table(
     "version",
     metadata,

@@ -86,6 +86,7 @@ class Recommendation:
     count: int
     antecedent: list[str]
     label: str | None = None
+    score: float = 0.0
 
 
 class Rows(list[Row]):

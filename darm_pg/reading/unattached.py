@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from darm_pg.capture.feed import Feed
 from darm_pg.capture.snapshot import Snapshot, lock_tables
 from darm_pg.db.connection import Database
-from darm_pg.mining.baskets import Baskets
 from darm_pg.models.model import Model
 from darm_pg.models.settings import Settings
 from darm_pg.models.source import Source
@@ -28,11 +27,3 @@ def unattached(
         window = now if isinstance(now, Window) else window_at(conn, settings, source, now)
         with read_dataset(snapshot, window) as dataset:
             yield dataset
-
-
-def read_source(
-    database: Database, settings: Settings, source: Source, now: Instant = None
-) -> tuple[Baskets, int, int]:
-    """The ranked baskets, or a sample of them that fits in memory; and how many baskets and items there are in all."""
-    with unattached(database, settings, source, now) as dataset:
-        return dataset.sample(), dataset.baskets, len(dataset.item_counts)

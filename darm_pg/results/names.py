@@ -91,6 +91,10 @@ class Names:
             self._learn_items({id_: (segment, name) for id_, segment, name in found})
         return [self._items[id_][1] for id_ in ids.tolist()]
 
+    def segments_of_items(self, conn: Connection, ids: Integers) -> Int32s:
+        self.of_items(conn, ids)
+        return np.array([self._items[id_][0] for id_ in ids.tolist()], np.int32)
+
     def settle(self, conn: Connection, added: Integers, erased: Integers, segments: dict[int, bool]) -> None:
         """At the end of a run, store and erase items' names. `segments` says which of them now have a row."""
         if len(erased):

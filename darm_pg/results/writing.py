@@ -10,7 +10,7 @@ from darm_pg.mining.baskets import Baskets
 from darm_pg.models.model import Model
 from darm_pg.models.settings import bounded_ratio
 from darm_pg.native.arrays import Int32s, Int64s, Integers, concatenated, offsets_of, sparse_zeros
-from darm_pg.results import history, rules
+from darm_pg.results import history, recommending, rules
 from darm_pg.results.counts import CountPages
 from darm_pg.results.difference import Difference, Entered
 from darm_pg.results.history import REMEMBERED_VERSIONS, Version
@@ -49,7 +49,9 @@ def write(conn: Connection, model: Model, names: Names, difference: Difference) 
     if latest:
         history.record_counts(counts, before, changed, version)
         history.record_changes(counts, before, crossings, version)
+    pairs = recommending.changed_pairs(counts, update.pages, changed, added)
     update.save(added)
+    recommending.update_lists(model, names, counts, difference.items, pairs)
     return entered_ids
 
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,23 +21,46 @@ from darm_pg.native.arrays import Flags, Int32s, Int64s
 from darm_pg.suggesting.trial import Trial
 
 _PERCENTS = "100 95 90 80 70 50 30 20 10 5 2 1 0.5 0.2 0.1 0.05 0.02 0.01 0.005 0.002 0.001"
+_ROUND_COUNTS = [digit * 10**power for power in range(8, 0, -1) for digit in (5, 2, 1)]
 # In fewer baskets than this, a rule is too likely to be chance.
 EVIDENCE = 10
 # A rule says something if it has this lift, and is four standard deviations beyond chance.
 INFORMATIVE_LIFT, INFORMATIVE_CHI_SQUARED = 1.1, 16
-# Rungs below EVIDENCE, shown only where nothing else can be.
-_SCANT_COUNTS = (5, 2)
 _SAMPLE_STEP = 32
 
 
-def room_for(settings: Settings) -> int:
-    """The most itemsets to recommend: such a model is quick to maintain and to query, and can still grow."""
-    return min(100_000, max(1, settings.max_itemsets // 2))
+class Reach(NamedTuple):
+    """How far down a ladder goes."""
 
-
-def most_itemsets(settings: Settings) -> int:
+    room: int
+    """The most itemsets to recommend."""
+    most_itemsets: int
     """Counting stops at this many frequent and semi-frequent itemsets."""
-    return min(500_000, settings.max_itemsets)
+    last_counts: tuple[int, ...] = ()
+    """The rungs below EVIDENCE."""
+
+
+@dataclass(frozen=True)
+class Shop:
+    """Ranked baskets, and what they do not tell about their segments."""
+
+    baskets: Baskets
+    segments: Int32s
+    """By item."""
+    without_items: Int64s
+    """By segment, its baskets that hold no item."""
+
+    @property
+    def item_count(self) -> int:
+        return len(self.segments)
+
+    @cached_property
+    def segment_sizes(self) -> Int64s:
+        first_items = self.baskets.items[self.baskets.offsets[:-1][self.baskets.sizes > 0]]
+        return np.bincount(self.segments[first_items], minlength=len(self.without_items)) + self.without_items
+
+    def up_to(self, basket_size: int) -> Shop:
+        return replace(self, baskets=self.baskets.take(self.baskets.sizes <= basket_size))
 
 
 def percent(share: Fraction) -> str:
@@ -48,12 +72,17 @@ def percent(share: Fraction) -> str:
 class Ladder:
     """Falling supports on ranked baskets, under the limits on length and basket size in `settings`."""
 
-    def __init__(self, baskets: Baskets, item_count: int, settings: Settings, *, scant: bool = False) -> None:
-        self._baskets, self._item_count, self.settings = baskets, item_count, settings
+    def __init__(self, shop: Shop, settings: Settings, reach: Reach) -> None:
+        self._shop, self.settings, self._reach = shop, settings, reach
+        self._baskets, self._item_count = shop.baskets, shop.item_count
         supports = [replace(settings, min_support=Fraction(text) / 100) for text in _PERCENTS.split()]
+        if settings.segment:
+            # A support that suits a large segment would make every itemset of a small one frequent.
+            counts = [count for count in _ROUND_COUNTS if count <= shop.segment_sizes.max()]
+            supports = [replace(settings, min_count=count) for count in (*counts, EVIDENCE)]
         rungs = [rung for rung in supports if self._line(rung) > EVIDENCE]
         if len(rungs) < len(supports):
-            rungs += [replace(settings, min_count=count) for count in (EVIDENCE, *(_SCANT_COUNTS if scant else ()))]
+            rungs += [replace(settings, min_count=count) for count in (EVIDENCE, *reach.last_counts)]
         self._rungs = list({self._line(rung): rung for rung in rungs}.values())
         self._counted, self._next_explodes, self._levels = self._mine()
 
@@ -87,7 +116,7 @@ class Ladder:
 
     def _goal(self, rung: Settings) -> Goal:
         """Down to the semi-frequent line, as `create` must go."""
-        return Goal(rung.lines(len(self._baskets)).semi_frequent, most_itemsets(rung), rung.max_length)
+        return Goal(rung.lines(len(self._baskets)).semi_frequent, self._reach.most_itemsets, rung.max_length)
 
     def _mine(self) -> tuple[int, bool, list[Level]]:
         """How many rungs were counted, whether the next has too many itemsets, and the itemsets of the last."""
@@ -97,7 +126,7 @@ class Ladder:
             try:
                 tracked = mine(self._baskets, self._item_count, self._goal(self._rungs[middle - 1]))
                 low = middle
-                if tracked.count_reaching(self._line(self._rungs[low - 1])) > room_for(self.settings):
+                if tracked.count_reaching(self._line(self._rungs[low - 1])) > self._reach.room:
                     break  # No lower rung could be recommended.
             except Explosion:
                 high = middle - 1
@@ -140,7 +169,8 @@ class Ladder:
             both, left = level.count[:, None], below.count[level.subsets]
             holds = both * denominator >= left * numerator
             rules.add(items, level.count, holds.sum(axis=1))
-            holds &= _is_informative(len(self._baskets), left, item_counts[items], both)
+            n = self._shop.segment_sizes[self._shop.segments[items[:, :1]]]
+            holds &= _is_informative(n, left, item_counts[items], both)
             informative.add(items, level.count, holds.sum(axis=1))
         return rules, informative
 
@@ -171,7 +201,7 @@ class _Tally:
         return float(np.mean(self._best_of_item >= line))
 
 
-def _is_informative(n: int | Int64s, x: Int64s, y: Int64s, z: Int64s) -> Flags:
+def _is_informative(n: Int64s, x: Int64s, y: Int64s, z: Int64s) -> Flags:
     """Of n baskets, x hold a rule's antecedent, y its consequent and z both."""
     excess, variance = (n * z - x * y).astype(float), (x * y).astype(float) * ((n - x) * (n - y))
     is_beyond_chance: Flags = n * excess**2 >= INFORMATIVE_CHI_SQUARED * variance

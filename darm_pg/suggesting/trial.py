@@ -38,6 +38,10 @@ class Trial:
     """How many of the rules have a lift that is clearly above 1."""
     in_informative: float | None = None
     """The share of all items that are on either side of such a rule."""
+    page_hit_rate: float | None = None
+    """For the goal `recommendations`: the share of hidden items that ten recommendations find, given one other."""
+    cart_hit_rate: float | None = None
+    """The same, given up to ten others."""
 
     def scaled(self, sampled: int, baskets: int) -> Trial:
         """This trial on a sample, as an estimate for all baskets."""
@@ -49,6 +53,10 @@ class Trial:
         """These settings, as `create` takes them."""
         names = ("min_support" if self.min_support else "min_count", "min_confidence", "max_length", "max_basket_size")
         return cast(Options, {name: value for name in names if (value := getattr(self, name))})
+
+    @property
+    def hit_rate(self) -> float:
+        return ((self.page_hit_rate or 0) + (self.cart_hit_rate or 0)) / 2
 
     @property
     def coverage(self) -> float:

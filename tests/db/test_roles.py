@@ -176,7 +176,7 @@ def test_an_app_only_recommends(account, darm):
     app = account("app")
     darm.grant(app.name, "app")
     assert_denied(app, "TABLE darm.rules", "TABLE darm.status", "TABLE darm.itemset_page", "SELECT darm.pending(1)")
-    assert app.execute("SELECT item FROM darm.recommend('m', ARRAY['a'])") == [("b",)]
+    assert app.execute("SELECT item FROM darm.recommend('m', ARRAY['a'])") == [("b",), ("c",)]
 
 
 def test_public_and_default_privileges_get_nothing(account, owner, darm, admin):

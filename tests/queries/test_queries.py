@@ -93,7 +93,7 @@ def test_odd_names_stay_text_in_every_format(darm, conn, run):
     assert [conn.execute("SELECT %s::text[]", [cell]).fetchone()[0] for cell in cells] == expected
     assert all(cell.startswith("{") for cell in cells)
 
-    recommend = ("recommend", "m", "hub", "-k", "20")
+    recommend = ("recommend", "m", "hub", "-k", "20", "--no-fill")
     assert [[row["item"]] for row in lines(run(*recommend, "--format", "json"))] == expected
     cells = [row["item"] for row in csv.DictReader(io.StringIO(run(*recommend, "--format", "csv").stdout))]
     assert cells == [name.replace("=", "'=") for name in sorted(ODD_NAMES)]
@@ -118,7 +118,7 @@ def test_labels_stand_in_for_items(darm, conn, run):
     assert [(row["antecedent"], row["consequent"]) for row in lines(run(*words))] == [(["Tea", "c"], ["=Jam"])]
     assert lines(run(*words, "--no-labels"))[0]["antecedent"] == ["a", "c"]
     assert darm.rules("m", non_redundant=True, limit=1)[0].consequent == ["=Jam"]
-    (row,) = darm.recommend("m", ["Tea"])
+    (row,) = darm.recommend("m", ["Tea"], 1)
     assert (row.item, row.label, row.antecedent) == ("b", "=Jam", ["Tea"])
 
     conn.execute("DROP TABLE products")
@@ -132,7 +132,7 @@ def test_labels_stand_in_for_items(darm, conn, run):
     [
         ({"min_support": "90%"}, ["rules"], "No item reaches the model's --min-support 90% of 8 baskets"),
         ({"min_count": 5}, ["rules"], "No pair of items reaches the model's --min-count 5"),
-        ({"min_count": 5}, ["recommend", "a"], "No pair of items reaches the model's --min-count 5"),
+        ({"min_count": 5}, ["recommend", "a", "--no-fill"], "No pair of items reaches the model's --min-count 5"),
         ({"max_length": 1}, ["rules"], "--max-length 1"),
         ({"where": "basket > 4", "min_count": 1, "min_confidence": 0.9}, ["rules"], "--min-confidence 90%"),
         ({"where": "false"}, ["itemsets"], "has no baskets"),
@@ -143,8 +143,8 @@ def test_labels_stand_in_for_items(darm, conn, run):
         ({}, ["itemsets", "--semi-frequent"], "--decrement 5%"),
         (
             {},
-            ["recommend", "d", "z"],
-            "--min-count 2 adds an item to this cart with a lift above 1. No item is spelled",
+            ["recommend", "d", "z", "--no-fill"],
+            "--min-count 2 adds an item to this cart. No item is spelled",
         ),
     ],
 )
@@ -227,7 +227,7 @@ def test_core_queries(darm, conn, engine):
     with engine.connect() as session:
         query = sa.select(rules.c.consequent).where(rules.c.antecedent.contains(["a", "c"]))
         assert session.scalars(query).all() == [["b"]]
-        assert session.scalars(sa.select(views.recommend("m", ["a", 7], None).c.item)).all() == ["b"]
+        assert session.scalars(sa.select(views.recommend("m", ["a", 7], None, fill=False).c.item)).all() == ["b", "c"]
 
 
 def test_autogenerate_leaves_the_schema_alone(engine):

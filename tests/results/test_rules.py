@@ -152,7 +152,7 @@ def test_similar_and_long_names_stay_apart(darm, conn):
     baskets = [["1", "23"], ["12", "3"], ["a,b", "c"], ["a", "b", "c"], [long, long + "y", "NULL", ""]] * 2
     create(darm, conn, baskets, min_count=2)
     oracle.assert_exact(conn, "m", baskets, min_count=2)
-    assert [row.item for row in darm.recommend("m", [long])] == ["", "NULL", long + "y"]
+    assert [row.item for row in darm.recommend("m", [long], fill=False)] == ["", "NULL", long + "y"]
 
 
 def test_a_query_pays_only_for_its_columns(darm, conn):

@@ -56,19 +56,3 @@ def is_redundant(counts, antecedent, consequent):
 
     smaller = (left for size in range(1, len(antecedent)) for left in combinations(antecedent, size))
     return any(confidence(left) >= confidence(antecedent) for left in smaller)
-
-
-def recommendations(frequent, baskets, cart):
-    """Rows of darm.recommend, for all items."""
-    rules = []
-    for itemset, z in frequent.items():
-        outside = [item for item in itemset if item not in cart]
-        if len(outside) == 1 and len(itemset) > 1:
-            part = tuple(item for item in itemset if item in cart)
-            x, y = frequent[part], frequent[tuple(outside)]
-            if baskets * z > x * y:
-                rules.append((-Fraction(z, x), -Fraction(baskets * z, x * y), -z, outside[0], len(part), list(part)))
-    best = {}
-    for confidence, lift, z, item, _, part in sorted(rules):
-        best.setdefault(item, (len(best) + 1, item, float(-confidence), float(-lift), -z, part))
-    return list(best.values())

@@ -1,0 +1,139 @@
+"""The lists that darm.recommend reads, and that function's new arguments and column."""
+
+from alembic import op
+
+revision = "0009"
+down_revision = "0008"
+
+# Names have no statistics, since pg_statistic would keep those that were erased.
+_TABLES = """
+CREATE TABLE darm.partner_list (
+    model_id integer,
+    item_id integer,
+    segment_id integer NOT NULL,
+    count integer NOT NULL,
+    cutoff integer NOT NULL,
+    name text COLLATE "C" NOT NULL,
+    partners integer[] NOT NULL,
+    counts integer[] NOT NULL,
+    weights integer[] NOT NULL,
+    PRIMARY KEY (model_id, item_id)
+) WITH (fillfactor = 80);
+CREATE INDEX partner_list_name ON darm.partner_list (hashtextextended(name, model_id), segment_id);
+ALTER INDEX darm.partner_list_name ALTER 1 SET STATISTICS 0;
+ALTER TABLE darm.partner_list ALTER name SET STATISTICS 0,
+    ALTER partners SET STATISTICS 0, ALTER counts SET STATISTICS 0, ALTER weights SET STATISTICS 0;
+
+CREATE TABLE darm.best_seller_list (
+    model_id integer,
+    segment_id integer,
+    baskets integer NOT NULL,
+    frequent_line integer NOT NULL,
+    cutoff integer NOT NULL,
+    model text NOT NULL,
+    segment text COLLATE "C",
+    item_ids integer[] NOT NULL,
+    counts integer[] NOT NULL,
+    names text[] COLLATE "C" NOT NULL,
+    PRIMARY KEY (model_id, segment_id)
+);
+CREATE INDEX best_seller_list_name ON darm.best_seller_list (model, hashtext(coalesce(segment, '')));
+ALTER INDEX darm.best_seller_list_name ALTER 2 SET STATISTICS 0;
+ALTER TABLE darm.best_seller_list ALTER segment SET STATISTICS 0, ALTER item_ids SET STATISTICS 0,
+    ALTER counts SET STATISTICS 0, ALTER names SET STATISTICS 0,
+    ALTER item_ids SET STORAGE EXTERNAL, ALTER counts SET STORAGE EXTERNAL, ALTER names SET STORAGE EXTERNAL"""
+
+# So that models recommend before their next run. results/partners.py defines these lists.
+_LISTS = """
+WITH item AS MATERIALIZED (
+    SELECT model_id, id, segment_id, name,
+           ('x' || encode(substr(counts, 4 * (id & 255) + 1, 4), 'hex'))::bit(32)::integer AS count
+    FROM darm.item i, LATERAL (
+        SELECT counts FROM darm.item_page WHERE (model_id, page) = (i.model_id, id >> 8) OFFSET 0) p
+), pair AS MATERIALIZED (
+    SELECT model_id, counts[slot + 1] AS count,
+           keys[(get_byte(members, at) - 128) * 128 + get_byte(members, at + 1)] & 4294967295 AS a,
+           keys[(get_byte(members, at + 2) - 128) * 128 + get_byte(members, at + 3)] & 4294967295 AS b
+    FROM (SELECT model_id, sizes, starts, members || '' AS members, item_keys || '{}' AS keys, counts
+          FROM darm.itemset_page JOIN darm.count_page USING (model_id, segment_id, page) OFFSET 0) page,
+         generate_series(0, 63) slot, LATERAL (SELECT 2 * starts[slot + 1] AS at) first
+    WHERE get_byte(sizes, slot) = 2 AND counts[slot + 1] > 0
+), partner AS (
+    SELECT model_id, x, y.id, p.count, y.count AS own_count,
+           row_number() OVER (PARTITION BY model_id, x ORDER BY p.count DESC, y.name) AS place
+    FROM (SELECT model_id, count, unnest(ARRAY[a, b])::integer AS x, unnest(ARRAY[b, a])::integer AS id FROM pair) p
+    JOIN item y USING (model_id, id)
+), partner_lists AS (
+    INSERT INTO darm.partner_list
+    SELECT x.model_id, x.id, segment_id, x.count, coalesce(max(p.count) FILTER (WHERE place = 81), 0), name,
+           (array_agg(p.id ORDER BY place))[1:80], (array_agg(p.count ORDER BY place))[1:80],
+           (array_agg((confidence * confidence / sqrt(sqrt(magnitude)) * 1e9::float8)::integer ORDER BY place))[1:80]
+    FROM partner p JOIN item x ON (x.model_id, x.id) = (p.model_id, p.x), LATERAL (
+        SELECT p.count / (x.count + 10::float8) AS confidence,
+               (1 << (32 - position(B'1' IN own_count::bit(32))))::float8 AS magnitude) terms
+    WHERE place <= 81 GROUP BY x.model_id, x.id, segment_id, x.count, name
+)
+INSERT INTO darm.best_seller_list
+SELECT s.model_id, s.id, baskets, frequent_line, coalesce(counts[2201], 0), m.name, s.name,
+       ids[1:2200], counts[1:2200], names[1:2200]
+FROM (SELECT model_id, segment_id AS id, array_agg(id ORDER BY count DESC, name) AS ids,
+             array_agg(count ORDER BY count DESC, name) AS counts, array_agg(name ORDER BY count DESC, name) AS names
+      FROM item GROUP BY 1, 2) sold
+JOIN darm.segment s USING (model_id, id) JOIN darm.model m ON m.id = s.model_id"""
+
+# A function's result cannot gain a column, and dropping the function would take users' views with it. So the old one
+# stays under another name for as long as something depends on it. The new ones get their bodies from sql/.
+_FUNCTIONS = """
+DO $do$
+DECLARE
+    change record;
+    given record;
+BEGIN
+    IF to_regprocedure('darm.recommend(text, anycompatiblearray, integer)') IS NULL THEN
+        RETURN;
+    END IF;
+    FOR change IN
+        SELECT format('darm.%s(text, %s, integer)', name, cart) AS old,
+               format('darm.%s(text, %s, integer, text, boolean)', name, cart) AS new
+        FROM (VALUES ('recommend', 'anycompatiblearray'), ('recommend_for_texts', 'text[]')) f (name, cart)
+    LOOP
+        EXECUTE format('CREATE FUNCTION %s RETURNS TABLE (rank integer, item text, confidence float8, lift float8,
+                            count bigint, antecedent text[], score float8) LANGUAGE plpgsql AS ''BEGIN END''',
+                       change.new);
+        FOR given IN SELECT * FROM pg_proc, aclexplode(coalesce(proacl, acldefault('f', proowner)))
+                     WHERE oid = change.new::regprocedure AND grantee <> proowner LOOP
+            EXECUTE format('REVOKE ALL ON FUNCTION %s FROM %s', change.new,
+                           coalesce(nullif(given.grantee, 0)::regrole::text, 'PUBLIC'));
+        END LOOP;
+        FOR given IN SELECT * FROM pg_proc, aclexplode(proacl) WHERE oid = change.old::regprocedure LOOP
+            EXECUTE format('GRANT EXECUTE ON FUNCTION %s TO %s %s', change.new,
+                           coalesce(nullif(given.grantee, 0)::regrole::text, 'PUBLIC'),
+                           CASE WHEN given.is_grantable THEN 'WITH GRANT OPTION' END);
+        END LOOP;
+        INSERT INTO darm.granted (role_oid, role, privilege, object)
+        SELECT role_oid, role, privilege, 'ROUTINE ' || change.new
+        FROM darm.granted WHERE object = 'ROUTINE ' || change.old;
+    END LOOP;
+
+    ALTER FUNCTION darm.recommend(text, anycompatiblearray, integer) RENAME TO recommend_without_score;
+    UPDATE darm.granted SET object = 'ROUTINE darm.recommend_without_score(text, anycompatiblearray, integer)'
+    WHERE object = 'ROUTINE darm.recommend(text, anycompatiblearray, integer)';
+    CREATE OR REPLACE FUNCTION darm.recommend_without_score(model text, cart anycompatiblearray, k integer DEFAULT 10)
+    RETURNS TABLE (rank integer, item text, confidence float8, lift float8, count bigint, antecedent text[])
+    LANGUAGE sql STABLE ROWS 10 AS
+    'SELECT rank, item, confidence, lift, count, antecedent FROM darm.recommend(model, cart, k, NULL, true)';
+    DROP FUNCTION darm.recommend_for_texts(text, text[], integer);
+    BEGIN
+        DROP FUNCTION darm.recommend_without_score;
+    EXCEPTION WHEN dependent_objects_still_exist THEN
+        NULL;
+    END;
+END
+$do$"""
+
+
+def upgrade() -> None:
+    op.execute("SET LOCAL enable_nestloop = off")  # The tables that 0007 filled have no statistics yet.
+    for statements in (_TABLES, _LISTS, _FUNCTIONS):
+        op.execute(statements)
+    op.execute("SET LOCAL enable_nestloop TO DEFAULT")
