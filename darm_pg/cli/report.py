@@ -15,6 +15,7 @@ from darm_pg.report import LIMIT, page
 @click.command()
 @click.argument("model")
 @click.option("--output", required=True, type=click.Path(dir_okay=False, path_type=Path), help="The page to write.")
+@click.option("--segment", metavar="VALUE", help="Put only this segment on the page. Default: all, with a choice.")
 @click.option("--limit", metavar="K", default=LIMIT, help=f"Hold at most K pairs and K larger rules. Default: {LIMIT}.")
 @with_database
 def report(database: Database, model: str, output: Path, **options: Any) -> None:

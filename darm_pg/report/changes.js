@@ -53,7 +53,8 @@ function reasonFor(change) {
 
 // The model keeps no count for what is well below its minimum.
 const countAt = ({ count, line }) => (count || line === 1 ? whole(count ?? 0) : `under ${whole(line)}`);
-const shareAt = ({ count, left_count }) => (count && left_count ? `${tenths((100 * count) / left_count)}%` : "–");
+// Rounded down, so that a share just under the mark does not seem to reach it.
+const shareAt = ({ count, left_count }) => (count && left_count ? `${tenths(Math.floor((1000 * count) / left_count) / 10)}%` : "–");
 
 const CHANGE_COLUMNS = [
   ...SIDE_COLUMNS,

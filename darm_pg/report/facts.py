@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from psycopg.rows import namedtuple_row
 
-from darm_pg.errors import DarmError
+from darm_pg.errors import DarmError, UsageError
 from darm_pg.managing import health
 from darm_pg.progress import step
 from darm_pg.queries.subject import Subject, percent
@@ -20,6 +20,8 @@ from darm_pg.queries.subject import Subject, percent
 _MAX_ITEMS = 1_000_000
 _ANY_LENGTH = 2**15
 _ROWS_PER_CHANGE = 10  # A change takes as much room as this many pairs.
+
+_STATUS = ("last_success_at", "last_error", "pending", "capture", "problems", "warnings", "window_start", "window_end")
 
 _CHOSEN = "model = %(model)s AND (%(segment)s::text IS NULL OR segment = %(segment)s)"
 _MODEL = "SELECT source_table, segment, value, now() FROM darm.models WHERE model = %(model)s"
@@ -66,6 +68,8 @@ class Facts:
         self._places: dict[str, int] = defaultdict(count().__next__)
         self._labels: dict[str, str | None] = {}
         self._segments = {name: _Segment(name, baskets, line) for name, baskets, line in self._rows(_SEGMENTS)}
+        if segment is not None and not self._segments:
+            raise UsageError(f"Model {subject.name!r} has no segment {segment!r}. The view darm.segments lists them.")
 
     def gather(self) -> dict[str, Any]:
         subject = self._subject
@@ -79,7 +83,13 @@ class Facts:
         self._read_findings()
         step("Comparing the latest runs")
         self._read_changes()
-        runs = health.read_runs(subject.conn, [subject.name])
+        # A page for one segment gives away no figure of the others.
+        runs = health.read_runs(subject.conn, [subject.name]) if self._parameters["segment"] is None else []
+        thresholds = {
+            "--min-support": subject.min_support and percent(subject.min_support),
+            "--min-count": subject.min_count,
+            "--min-confidence": percent(subject.min_confidence),
+        }
         return {
             "model": subject.name,
             "written_at": now,
@@ -87,12 +97,12 @@ class Facts:
             "segment_column": segment_column,
             "value_column": value_column,
             "spread_column": self._spread,
-            "thresholds": f"{subject.support_threshold()} and --min-confidence {percent(subject.min_confidence)}",
+            "thresholds": " ".join(f"{option} {value}" for option, value in thresholds.items() if value),
             "min_confidence": percent(subject.min_confidence),
             "max_length": subject.max_length,
             "longest": self._parameters["longest"],
             "longest_in_model": max(sizes, default=0),
-            "status": asdict(status),
+            "status": {name: getattr(status, name) for name in _STATUS},
             "runs": [asdict(run) for run in runs if run.mode not in ("idle", "busy")],
             "notes": subject.notes,
             "items": list(self._places),

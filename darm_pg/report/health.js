@@ -28,10 +28,10 @@ function drawHealth() {
 
   const notes = facts.notes.filter(note => !(status.last_error && note.includes(status.last_error)));
   const summary = [
-    `Model ${facts.model} mines ${facts.source} with ${facts.thresholds}, and has ${counted(status.frequent ?? 0, "frequent itemset")}.`,
+    `Model ${facts.model} mines ${facts.source} with ${facts.thresholds}.`,
     status.pending !== null && `Logged rows waiting for the next run: ${whole(status.pending)}.`,
     CAPTURE[status.capture],
-    "Runs that found nothing to do are not listed.",
+    facts.runs.length > 0 && "Runs that found nothing to do are not listed.",
   ];
   byId("health-about").replaceChildren(
     ...status.problems.map(text => element("p", { class: "notice bad" }, text)),

@@ -44,7 +44,7 @@ function card(pair) {
       `${counted(pair.z, "basket")}${hasCustomers ? ` of ${counted(pair.customers, "customer")}` : ""}, `,
       element("b", {}, `${amount(pair.extra)} more`),
       " than by chance",
-      hasValues && [", worth ", element("b", {}, amount(pair.worth))],
+      hasValues && [". Those bring ", element("b", {}, amount(pair.worth)), ` in ${facts.value_column}`],
       ".",
     ),
   );

@@ -16,7 +16,7 @@ from darm_pg.db.connection import Database
 from darm_pg.errors import DarmError, UsageError
 from darm_pg.models.arguments import whole_number
 from darm_pg.progress import step
-from darm_pg.queries.subject import reading
+from darm_pg.queries.subject import check_text, reading
 from darm_pg.report.facts import Facts
 
 LIMIT = 100_000
@@ -30,9 +30,10 @@ def report(
     model: str,
     output: str | os.PathLike[str],
     *,
+    segment: object = None,
     limit: int = LIMIT,
 ) -> list[str]:
-    """Write the page.
+    """Write the page, for every segment or for one.
 
     The page holds up to `limit` pairs and as many larger rules, and says what it leaves out.
     Returns notes for the reader, such as that the model is stale.
@@ -40,7 +41,7 @@ def report(
     if not (limit := whole_number(limit, "--limit")):
         raise UsageError("--limit is 0, which would leave the page empty. Give 1 or more.")
     with reading(database, model) as subject:
-        facts = Facts(subject, limit, None, None).gather()
+        facts = Facts(subject, limit, None if segment is None else check_text(str(segment)), None).gather()
     step("Writing the page")
     page = _page(model, facts)
     try:

@@ -90,7 +90,7 @@ def test_a_run_in_the_middle_is_not_seen(darm, conn, dsn, file, monkeypatch):
     darm.report("m", file)
     page = facts_in(file)
     assert held(file) == true(SHOP, 2)
-    assert (page["status"]["baskets"], len(page["runs"])) == (len(SHOP), 1)
+    assert (page["segments"][0]["baskets"], len(page["runs"])) == (len(SHOP), 1)
     assert darm.status()[0].baskets == 0
 
 

@@ -1,6 +1,5 @@
 """The page in Chromium, as a shop's reader uses it."""
 
-import csv
 from itertools import combinations
 
 import psycopg
@@ -10,6 +9,7 @@ from playwright.sync_api import expect
 import darm_pg
 from darm_pg import DarmError
 from tests.support.analyst import create
+from tests.support.browsing import cut_off, downloaded, rows, sides
 
 AWKWARD = ["=1+1", "<script>", 'a,"b', "</script><b>x", "&lt;i&gt;", "%{x} $y$", "__proto__", "<!--", "é 🍞", "a&b=#"]
 MILK = "FLUID MILK WHITE ONLY, SEMI-SKIMMED AND HOMOGENISED, IN A RETURNABLE BOTTLE OF 1 GALLON"
@@ -45,33 +45,6 @@ def grocer(new_database, installed_template, tmp_path_factory):
 @pytest.fixture
 def page(visit, grocer):
     return visit(grocer)
-
-
-def rows(page, table="findings"):
-    return page.locator(f"#{table}-table tbody tr").evaluate_all(
-        "rows => rows.map(row => [...row.cells].map(cell => cell.textContent))"
-    )
-
-
-def sides(page):
-    return [tuple(row[:2]) for row in rows(page)]
-
-
-def downloaded(page):
-    with page.expect_download() as download:
-        page.click("#download")
-    with open(download.value.path(), encoding="utf-8-sig", newline="") as saved:
-        return list(csv.reader(saved))
-
-
-def cut_off(page):
-    """Whatever sticks out of the window or out of its own box."""
-    return page.evaluate(
-        """[...document.querySelectorAll("h1, h2, h3, p, td, a, input, select, button")].filter(one =>
-               one.getBoundingClientRect().right > document.documentElement.clientWidth + 1
-               || (!one.matches("input, select") && one.clientWidth && one.scrollWidth > one.clientWidth + 1)
-           ).map(one => one.outerHTML)"""
-    )
 
 
 def test_it_opens_with_a_few_distinct_findings_in_words(page):
