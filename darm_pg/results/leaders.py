@@ -16,6 +16,8 @@ from numpy.typing import NDArray
 from darm_pg.mining.baskets import inverse
 from darm_pg.native.arrays import Flags, Int32s, Int64s, offsets_of
 
+_LOW_HALF = 2**32 - 1
+
 
 @dataclass(frozen=True)
 class Entries:
@@ -86,7 +88,7 @@ class Draft(NamedTuple):
         return Lists(owners, cutoffs, entries.take(order[place < ends]))
 
 
-def merged(lists: Lists, changed: Entries, shown: int, all_members: Callable[[Int32s], Entries]) -> Draft:
+def merged(lists: Lists, changed: Entries, length: Length, all_members: Callable[[Int32s], Entries]) -> Draft:
     """The lists with these new counts, of which 0 removes a member. Those that run short are read afresh."""
     unchanged = lists.entries
     if len(unchanged.owner):
@@ -96,19 +98,33 @@ def merged(lists: Lists, changed: Entries, shown: int, all_members: Callable[[In
     is_sure = lists.entries.count > lists.cutoffs[rows]
     is_sure[: len(unchanged.owner)] = True
 
-    is_short = (lists.cutoffs > 0) & (np.bincount(rows[is_sure], minlength=len(lists.owners)) < shown)
-    if not is_short.any():
-        return Draft(lists, is_sure)
-    fresh, stays = all_members(lists.owners[is_short]), ~is_short[rows]
-    lists = Lists(lists.owners, lists.cutoffs * ~is_short, lists.entries.take(stays) + fresh)
-    return Draft(lists, np.concatenate([is_sure[stays], np.ones(len(fresh.owner), bool)]))
+    is_short = (lists.cutoffs > 0) & (np.bincount(rows[is_sure], minlength=len(lists.owners)) < length.shown)
+    if is_short.any():
+        fresh, stays = all_members(lists.owners[is_short]), ~is_short[rows]
+        lists = Lists(lists.owners, lists.cutoffs * ~is_short, lists.entries.take(stays) + fresh)
+        is_sure = np.concatenate([is_sure[stays], np.ones(len(fresh.owner), bool)])
+    return _contenders(Draft(lists, is_sure), length.stored)
+
+
+def _contenders(draft: Draft, most: int) -> Draft:
+    """Without the members that are too far down whatever their names, which then need not be looked up."""
+    (owners, cutoffs, entries), sizes = draft.lists, draft.lists.sizes
+    if not len(too_long := np.flatnonzero(sizes > most)):
+        return draft
+    rows, ends = draft.lists.rows.astype(np.int64), sizes.cumsum()
+    ascending = np.sort(rows << 32 | entries.count)
+    least = np.zeros(len(owners), np.int64)
+    least[too_long] = ascending[ends[too_long] - most] & _LOW_HALF
+    stays, cutoffs = entries.count >= least[rows], cutoffs.copy()
+    np.maximum.at(cutoffs, rows[~stays], entries.count[~stays])
+    return Draft(Lists(owners, cutoffs, entries.take(stays)), draft.is_sure[stays])
 
 
 def in_order(owner: NDArray[Any], count: NDArray[Any], by_name: NDArray[Any]) -> Int64s:
     """The order by owner, falling count and name. Two sorts of one key each are quicker than np.lexsort."""
     by_count = np.argsort(-count.astype(np.int64) << 32 | by_name)
     by_owner = np.sort(owner[by_count].astype(np.int64) << 32 | np.arange(len(owner)))
-    return by_count.take(by_owner & 0xFFFFFFFF)
+    return by_count.take(by_owner & _LOW_HALF)
 
 
 def name_order(names: Sequence[str]) -> Int32s:

@@ -28,8 +28,10 @@ class ListTable(NamedTuple):
     key: str
     members: str
 
-    def load(self, conn: Connection, model_id: int, owners: Int32s) -> Lists:
-        ((heads, members, counts),) = exchange(conn, _LISTS.format_map(self._asdict()), model=model_id, ids=owners)
+    def load(self, conn: Connection, model_id: int, owners: Int32s, without_rows: Int32s | None = None) -> Lists:
+        """`without_rows` are known to have empty lists, which spares looking for them."""
+        ids = owners if without_rows is None else owners[~np.isin(owners, without_rows)]
+        ((heads, members, counts),) = exchange(conn, _LISTS.format_map(self._asdict()), model=model_id, ids=ids)
         found, found_cutoffs, sizes = unpacked(heads).reshape(-1, 3).T
         cutoffs = np.zeros(len(owners), np.int32)
         cutoffs[np.searchsorted(owners, found)] = found_cutoffs

@@ -10,23 +10,15 @@ import numpy as np
 from darm_pg.db.connection import Connection
 from darm_pg.mining.baskets import inverse
 from darm_pg.native.arrays import Int32s
-from darm_pg.results.leaders import Entries, Length, merged, name_order
+from darm_pg.results.leaders import Entries, Length, Lists, merged, name_order
 from darm_pg.results.list_tables import BEST_SELLER_LISTS, PARTNER_LISTS, parts
 from darm_pg.results.names import as_json
-from darm_pg.results.wire import elements, exchange, unpacked
+from darm_pg.results.wire import exchange
 
 # sql/35_recommend.sql reads the first 50 partners, and enough best-sellers for its largest cart and k together.
 PARTNERS = Length(shown=50, stored=80)
 BEST_SELLERS = Length(shown=2000, stored=2200)
 
-
-# Two counts have the same magnitude if they have the same highest bit.
-_REWEIGHED = """
-    SELECT string_agg(darm.elements_send(partners), '') FILTER (WHERE cutoff = 0),
-           string_agg(int4send(item_id), '') FILTER (WHERE cutoff > 0)
-    FROM unnest(%(ids)s, %(counts)s) changed (id, new), LATERAL (
-        SELECT * FROM darm.partner_list WHERE (model_id, item_id) = (%(model)s, id) OFFSET 0) list
-    WHERE count # new > count & new"""
 
 _SAVE_PARTNERS = """
     INSERT INTO darm.partner_list (model_id, item_id, segment_id, count, cutoff, name, partners, counts, weights)
@@ -80,6 +72,8 @@ class Change(NamedTuple):
     """Those that changed in any way."""
     items: Entries
     """The new counts of items, each owned by its segment."""
+    published_before: Int32s
+    """Their old counts; 0 for those that were under the semi-frequent line, and so had no partners."""
     pairs: Entries
     """The new counts of pairs, both ways round; 0 for one that is no longer published."""
 
@@ -100,8 +94,8 @@ def write(conn: Connection, model_id: int, model: str, change: Change, published
 
 
 def _write_partners(conn: Connection, model_id: int, change: Change, published: Published) -> None:
-    stored = PARTNER_LISTS.load(conn, model_id, _affected(conn, model_id, change, published))
-    draft = merged(stored, change.pairs, PARTNERS.shown, published.partners_of)
+    stored = _affected(conn, model_id, change, published)
+    draft = merged(stored, change.pairs, PARTNERS, published.partners_of)
     catalogue = _Catalogue(published, draft.lists.entries.owner, draft.lists.entries.member)
     lists = draft.cut(catalogue.by_name, PARTNERS.stored)
     PARTNER_LISTS.delete_emptied(conn, model_id, stored, lists)
@@ -120,18 +114,23 @@ def _write_partners(conn: Connection, model_id: int, change: Change, published: 
         )
 
 
-def _affected(conn: Connection, model_id: int, change: Change, published: Published) -> Int32s:
-    """The items that changed, and the partners of those whose magnitude did."""
-    items = change.items.take(change.items.count > 0)
-    ((listed, with_more),) = exchange(conn, _REWEIGHED, model=model_id, ids=items.member, counts=items.count)
-    further = [published.partners_of(unpacked(with_more)).member] if with_more else []
-    return _distinct(change.items.member, change.pairs.owner, elements(listed), *further)
+def _affected(conn: Connection, model_id: int, change: Change, published: Published) -> Lists:
+    """The lists of the items that changed, and of the partners of those whose magnitude did."""
+    items, old, new = change.items.member, change.published_before, change.items.count
+    owners = [change.pairs.owner, items[(old > 0) & (old != new)]]
+    # Two counts have the same magnitude if they have the same highest bit.
+    if len(reweighed := _distinct(items[(old > 0) & (new > 0) & (old ^ new > old & new)])):
+        own = PARTNER_LISTS.load(conn, model_id, reweighed)
+        owners.append(own.entries.member)
+        if own.cutoffs.any():
+            owners.append(published.partners_of(reweighed[own.cutoffs > 0]).member)
+    return PARTNER_LISTS.load(conn, model_id, _distinct(*owners), without_rows=items[old == 0])
 
 
 def _write_best_sellers(conn: Connection, model_id: int, model: str, change: Change, published: Published) -> None:
     segment_of = {segment.id: segment for segment in change.segments}
     stored = BEST_SELLER_LISTS.load(conn, model_id, np.array(sorted(segment_of), np.int32))
-    draft = merged(stored, change.items, BEST_SELLERS.shown, published.items_of)
+    draft = merged(stored, change.items, BEST_SELLERS, published.items_of)
     catalogue = _Catalogue(published, draft.lists.entries.member)
     lists = draft.cut(catalogue.by_name, BEST_SELLERS.stored)
     BEST_SELLER_LISTS.delete_emptied(conn, model_id, stored, lists)

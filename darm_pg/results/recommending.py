@@ -25,14 +25,15 @@ def changed_pairs(counts: CountPages, pages: ItemsetPages, changed: Int64s, adde
     return Entries.both_ways(pairs.items.items[::2], pairs.items.items[1::2], counts.after[pairs.places])
 
 
-def update_lists(model: Model, names: Names, counts: CountPages, items: ItemCounts, pairs: Entries) -> None:
+def update_lists(
+    model: Model, names: Names, counts: CountPages, items: ItemCounts, published_before: Int32s, pairs: Entries
+) -> None:
     """Call it after everything else is saved."""
     conn, touched = counts.conn, counts.segments
     columns = (touched.id.tolist(), names.of_segments(conn, touched.id), touched.baskets.tolist())
     segments = list(map(partners.Segment, *columns, touched.frequent_line.tolist()))
-    change = partners.Change(
-        segments, Entries(*(c.astype(np.int32) for c in (items.segment, items.id, items.count))), pairs
-    )
+    new_counts = Entries(*(column.astype(np.int32) for column in (items.segment, items.id, items.count)))
+    change = partners.Change(segments, new_counts, published_before, pairs)
     partners.write(conn, model.id, model.name, change, _Published(conn, model, names, touched.id))
 
 

@@ -51,7 +51,7 @@ def write(conn: Connection, model: Model, names: Names, difference: Difference) 
         history.record_changes(counts, before, crossings, version)
     pairs = recommending.changed_pairs(counts, update.pages, changed, added)
     update.save(added)
-    recommending.update_lists(model, names, counts, difference.items, pairs)
+    recommending.update_lists(model, names, counts, difference.items, update.published_item_counts, pairs)
     return entered_ids
 
 
@@ -77,6 +77,7 @@ class _Update:
 
         # An item at the semi-frequent line is also an itemset.
         singles = self._items.singles[item_places]
+        self.published_item_counts = self._old_item_counts * (singles > 0)
         single_counts = np.where(items.count >= after.semi_frequent_line[item_rows], items.count, 0)
         self._items.singles[item_places[single_counts == 0]] = 0
         enters = (singles == 0) & (single_counts > 0)
