@@ -21,10 +21,11 @@ SECTIONS = (
     "report",
     "overhead",
     "queries",
+    "recommending",
     "hiding",
     "paper",
 )
-_TAKE_DATA = ("shops", "one_basket", "miner", "layouts", "queries", "hiding", "paper")
+_TAKE_DATA = ("shops", "one_basket", "miner", "layouts", "queries", "recommending", "hiding", "paper")
 
 
 @click.command(help=__doc__)
