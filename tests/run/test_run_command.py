@@ -79,7 +79,7 @@ def test_a_terminal_gets_progress_and_a_summary(model, dsn):
 
 def test_exit_codes(model, dsn, conn, tmp_path):
     def code(*arguments):
-        return CliRunner().invoke(cli, ["--dsn", dsn, "run", *arguments], catch_exceptions=False).exit_code
+        return CliRunner(env={"DARM_DSN": dsn}).invoke(cli, ["run", *arguments], catch_exceptions=False).exit_code
 
     with psycopg.connect(dsn) as other:
         other.execute("LOCK TABLE darm.lock_1 IN EXCLUSIVE MODE")
