@@ -64,6 +64,8 @@ class Client:
     items = _method(queries.items)
     itemsets = _method(queries.itemsets)
     rules = _method(queries.rules)
+    pairs = _method(queries.pairs)
+    segments = _method(queries.segments)
     rule_changes = _method(queries.rule_changes)
     recommend = _method(queries.recommend)
     evaluate = _method(evaluating.evaluate)

@@ -11,7 +11,7 @@ from datetime import datetime
 from functools import lru_cache
 from typing import Any
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def print_rows(columns: Sequence[str], rows: Iterable[Mapping[str, Any]], output_format: str) -> None:
@@ -27,6 +27,12 @@ def tell(message: str) -> None:
 def counted(number: int, noun: str) -> str:
     """As in "1 basket" and "1,200 baskets"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def few(texts: Sequence[str], most: int = 5) -> str:
+    """The first few texts, quoted and cut short, and how many more there are. A message never lists more."""
+    shown = [repr(text if len(text) <= 80 else f"{text[:77]}...") for text in texts[:most]]
+    return ", ".join(shown) + (f" and {len(texts) - most:,} more" if len(texts) > most else "")
 
 
 def printable(text: str, *, keep_lines: bool = False) -> str:
@@ -71,7 +77,7 @@ def _print_json(columns: Sequence[str], rows: Iterable[list[Any]]) -> None:
 def _print_csv(columns: Sequence[str], rows: Iterable[list[Any]]) -> None:
     def cell(value: Any) -> str:
         # The apostrophe keeps a spreadsheet from running the text as a formula.
-        text = "'" + value if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else _text(value)
+        text = "'" + value if isinstance(value, str) and value.startswith(FORMULA_STARTS) else _text(value)
         return printable(text) if sys.stdout.isatty() else text
 
     writer = csv.writer(sys.stdout, lineterminator="\n")

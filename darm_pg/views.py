@@ -53,6 +53,7 @@ pairs = _view(
     ("count", _COUNT),
     ("support confidence_ab confidence_ba lift extra", _MEASURE),
     ("count_a count_b baskets", _COUNT),
+    ("p_value p_adjusted", _MEASURE),
 )
 rules = _view(
     "rules",
@@ -139,6 +140,13 @@ def recommend(
     )
     arguments = (sa.cast(model, _TEXT), cart, sa.cast(k, _INTEGER), sa.cast(segment, _TEXT), bool(fill))
     return sa.func.darm.recommend(*arguments).table_valued(*columns)
+
+
+def rules_with(model: str, item: object, segment: object = None) -> sa.TableValuedAlias:
+    """`darm.rules_with` as something to select from or join to. The item is a value, or a column."""
+    arguments = (sa.cast(v if v is None or isinstance(v, sa.ColumnElement) else str(v), _TEXT) for v in (item, segment))
+    columns = (sa.Column(column.name, column.type) for column in rules.c)
+    return sa.func.darm.rules_with(sa.cast(model, _TEXT), *arguments).table_valued(*columns)
 
 
 def include_name(name: str | None, type_: str, parent_names: object) -> bool:

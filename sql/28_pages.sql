@@ -49,40 +49,35 @@ LANGUAGE sql STABLE PARALLEL SAFE AS $$
     SELECT counts[(id & 63) + 1] FROM darm.count_page WHERE (model_id, segment_id, page) = (m, s, id >> 6) OFFSET 0
 $$;
 
--- Each way in which an itemset splits into a rule's two sides. A narrow split has one item as its consequent.
-CREATE OR REPLACE FUNCTION darm.splits_of(m integer, s integer, id integer)
-RETURNS TABLE (antecedent integer, consequent integer, is_narrow boolean)
+-- An itemset's part of `sides`. Its first `size` splits each have one item as the consequent.
+CREATE OR REPLACE FUNCTION darm.sides_of(m integer, s integer, id integer) RETURNS TABLE (sides bytea, size integer)
 LANGUAGE sql STABLE PARALLEL SAFE AS $$
-    SELECT darm.integer_at(own, 2 * split), darm.integer_at(own, 2 * split + 1), split < size
-    FROM (
-        SELECT own, size, generate_series(0, length(own) / 8 - 1) AS split
-        FROM (
-            SELECT substr(sides, 8 * first[1] + 1, 8 * (coalesce(first[2], length(sides) / 8) - first[1])) AS own,
-                   get_byte(sizes, id & 63) AS size
-            FROM darm.itemset_page,
-                 LATERAL (SELECT (coalesce(split_starts, starts::integer[]))[(id & 63) + 1:(id & 63) + 2] AS first) f
-            WHERE (model_id, segment_id, page) = (m, s, id >> 6) OFFSET 0
-        ) itemset
+    SELECT substr(sides, 8 * first + 1, 8 * (next - first)), get_byte(sizes, id & 63)
+    FROM darm.itemset_page, LATERAL (
+        SELECT coalesce(split_starts[(id & 63) + 1], starts[(id & 63) + 1]) AS first,
+               CASE WHEN id & 63 = 63 THEN length(sides) / 8
+                    ELSE coalesce(split_starts[(id & 63) + 2], starts[(id & 63) + 2]) END AS next
     ) splits
+    WHERE (model_id, segment_id, page) = (m, s, id >> 6)
 $$;
 
--- An itemset's items; empty if one of them has been erased.
-CREATE OR REPLACE FUNCTION darm.items_of(m integer, s integer, id integer) RETURNS text[]
+-- An itemset's items; empty if one of them has been erased. A single item needs no subquery, which halves the cost.
+CREATE OR REPLACE FUNCTION darm.items_of(m integer, s integer, itemset_id integer) RETURNS text[]
 LANGUAGE sql STABLE PARALLEL SAFE SECURITY DEFINER COST 11 SET search_path = pg_catalog, pg_temp AS $$
-    SELECT ARRAY(SELECT names[(get_byte(members, 2 * member) - 128) * 128 + get_byte(members, 2 * member + 1)]
-                 FROM (SELECT generate_series(starts[(id & 63) + 1],
-                                              starts[(id & 63) + 1] + get_byte(sizes, id & 63) - 1) AS member
-                       LIMIT 63) own)
-    FROM darm.itemset_page WHERE (model_id, segment_id, page) = (m, s, id >> 6)
+    SELECT CASE WHEN size = 1 THEN ARRAY[names[(get_byte(members, start) - 128) * 128 + get_byte(members, start + 1)]]
+           ELSE ARRAY(SELECT names[(get_byte(members, at) - 128) * 128 + get_byte(members, at + 1)]
+                      FROM (SELECT generate_series(start, start + 2 * size - 1, 2) AS at LIMIT 63) own) END
+    FROM darm.itemset_page,
+         LATERAL (SELECT get_byte(sizes, itemset_id & 63) AS size, 2 * starts[(itemset_id & 63) + 1] AS start) slot
+    WHERE (model_id, segment_id, page) = (m, s, itemset_id >> 6)
 $$;
 
 -- The pages that name all of these items, or any of them, and have an itemset of the given size.
-CREATE OR REPLACE FUNCTION darm.pages_holding(m integer, wanted integer[], needs_all boolean, size integer)
+CREATE OR REPLACE FUNCTION darm.pages_holding(keys bigint[], needs_all boolean, size integer)
 RETURNS TABLE (segment_id integer, page integer) LANGUAGE plpgsql STABLE PARALLEL SAFE ROWS 10
 SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET plan_cache_mode = force_generic_plan
 SET jit = off SET max_parallel_workers_per_gather = 0 AS $$
 DECLARE
-    keys bigint[] := ARRAY(SELECT darm.item_key(m, unnest(wanted)));
     size_byte bytea := coalesce(set_byte('\x00', 0, size), '');
 BEGIN
     RETURN QUERY
@@ -98,7 +93,6 @@ INSERT INTO darm.privilege VALUES
     ('worker', 'SELECT, INSERT, UPDATE, DELETE',
      'darm.segment, darm.item, darm.item_page, darm.itemset_page, darm.count_page, darm.rule_page'),
     ('worker', 'SELECT, INSERT, UPDATE, DELETE', 'darm.version, darm.history, darm.change'),
-    ('worker', 'SELECT', 'darm.counted_itemset'),
     ('worker', 'EXECUTE', 'FUNCTION darm.elements_send, darm.item_key, darm.segment_named, darm.items_in'),
     ('worker', 'EXECUTE', 'FUNCTION darm.item_called, darm.item_totals, darm.pages_holding'),
     ('worker', 'EXECUTE', 'FUNCTION darm.integer_at, darm.items_of'),

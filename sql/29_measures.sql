@@ -27,9 +27,20 @@ RETURNS TABLE (
     FROM (SELECT n * z - x * y AS excess, nullif((x * y)::float8 * ((n - x) * (n - y)), 0) AS variance) terms
 $$;
 
+-- darm.precise_measures is the same function to 950 decimal places, for comparisons that floats cannot settle.
+DO $do$
+BEGIN
+    EXECUTE (
+        SELECT format('CREATE OR REPLACE FUNCTION darm.precise_measures(%s) RETURNS %s LANGUAGE sql IMMUTABLE AS %L',
+                      pg_get_function_arguments(oid), replace(pg_get_function_result(oid), 'double precision', 'numeric'),
+                      replace(prosrc, '::float8', '::numeric(1000, 950)'))
+        FROM pg_proc WHERE oid = 'darm.measures'::regproc);
+END
+$do$;
+
 -- Whether z of x reaches a confidence of numerator / denominator, exactly.
 CREATE OR REPLACE FUNCTION darm.confident(x bigint, z bigint, numerator bigint, denominator bigint) RETURNS boolean
 LANGUAGE sql IMMUTABLE PARALLEL SAFE RETURN z * denominator >= numerator * x;
 
 INSERT INTO darm.privilege
-SELECT kind, 'EXECUTE', 'FUNCTION darm.measures' FROM unnest(ARRAY['worker', 'analyst']) kind;
+SELECT kind, 'EXECUTE', 'FUNCTION darm.measures, darm.precise_measures' FROM unnest(ARRAY['worker', 'analyst']) kind;

@@ -38,5 +38,38 @@ BEGIN
 END
 $$;
 
+CREATE OR REPLACE FUNCTION darm.respelled(m integer, texts text[]) RETURNS text[] LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN CASE WHEN cardinality(texts) > 0 THEN ARRAY(SELECT name FROM darm.spellings(m, texts)) ELSE '{}' END;
+END
+$$;
+
+-- Those of the texts that name an item of the model, in any segment, or with `of_segments` one of its segments.
+CREATE OR REPLACE FUNCTION darm.stored_names(model text, texts text[], of_segments boolean DEFAULT false)
+RETURNS TABLE (given text, name text) LANGUAGE plpgsql STABLE SECURITY DEFINER ROWS 10
+SET search_path = pg_catalog, pg_temp SET jit = off SET enable_seqscan = off AS $$
+DECLARE
+    chosen darm.model := (SELECT m FROM darm.model m WHERE m.name = model);
+    sizes record;
+BEGIN
+    IF of_segments THEN
+        RETURN QUERY SELECT t.* FROM darm.spellings(chosen.id, texts, true) t, darm.segment_named(chosen.id, t.name)
+                     WHERE chosen.settings ->> 'segment' IS NOT NULL AND t.name IS NOT NULL;
+        RETURN;
+    END IF;
+    SELECT count(*) AS segments, sum(items) AS items INTO sizes FROM darm.segment WHERE model_id = chosen.id;
+    IF sizes.segments * cardinality(texts) <= sizes.items / 4 THEN
+        RETURN QUERY SELECT t.* FROM darm.spellings(chosen.id, texts) t WHERE EXISTS (
+            SELECT FROM darm.segment s, darm.item_called(chosen.id, s.id, t.name) WHERE s.model_id = chosen.id OFFSET 0);
+    ELSE
+        RETURN QUERY SELECT unnest(givens), spelled FROM (
+            SELECT array_agg(t.given) FILTER (WHERE t.given IS NOT NULL) AS givens, t.name COLLATE "default" AS spelled
+            FROM (SELECT * FROM darm.spellings(chosen.id, texts)
+                  UNION ALL SELECT NULL, i.name FROM darm.item i WHERE model_id = chosen.id) t
+            GROUP BY t.name HAVING bool_or(t.given IS NULL)) found;
+    END IF;
+END
+$$;
+
 INSERT INTO darm.privilege
-SELECT kind, 'EXECUTE', 'FUNCTION darm.spelling' FROM unnest(ARRAY['worker', 'analyst']) kind;
+SELECT kind, 'EXECUTE', 'FUNCTION darm.spelling, darm.stored_names' FROM unnest(ARRAY['worker', 'analyst']) kind;

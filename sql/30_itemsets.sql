@@ -26,22 +26,30 @@ LATERAL (
     OFFSET 0
 ) c;
 
--- Every id, with a count of 0 if it is not in use. Its narrow splits are numbers `split` to `split + size - 1` in `sides`.
+-- Every id, with a count of 0 if it is not in use. Its splits start at number `split` in `sides`. A condition on
+-- `page_sizes` or `page_names` skips 64 itemsets at a time.
 CREATE OR REPLACE VIEW darm.counted_itemset AS
 SELECT model, segment, model_id, segment_id, baskets, frequent_line,
        page * 64 + slot AS id, size, count::bigint, count::float8 / baskets AS support,
-       ARRAY(SELECT names[(get_byte(members, 2 * member) - 128) * 128 + get_byte(members, 2 * member + 1)]
+       ARRAY(SELECT whole.names[(get_byte(members, 2 * member) - 128) * 128 + get_byte(members, 2 * member + 1)]
              FROM (SELECT generate_series(start, start + size - 1) AS member LIMIT 63) own) AS items,
-       sides, coalesce(split_starts[slot + 1], start) AS split
+       sides, coalesce(split_starts[slot + 1], start) AS split, sizes AS page_sizes, p.names AS page_names,
+       whole.names[(get_byte(members, 2 * start) - 128) * 128 + get_byte(members, 2 * start + 1)] AS first_item,
+       whole.names[(get_byte(members, 2 * start + 2) - 128) * 128 + get_byte(members, 2 * start + 3)] AS second_item
 FROM darm.each_segment s,
 LATERAL (
-    -- Appending nothing fetches a long value once for the page, and not once for each itemset.
-    SELECT page, sizes, starts, split_starts, members || '' AS members, names || '{}' AS names, sides || '' AS sides,
-           (SELECT counts FROM darm.count_page c
-            WHERE (c.model_id, c.segment_id, c.page) = (p.model_id, p.segment_id, p.page))
-    FROM darm.itemset_page p WHERE (model_id, segment_id) = (s.model_id, s.segment_id) AND page BETWEEN 1 AND s.pages
+    SELECT model_id AS m, segment_id AS s, page, sizes, starts, split_starts, members AS stored_members, names,
+           sides AS stored_sides
+    FROM darm.itemset_page WHERE (model_id, segment_id) = (s.model_id, s.segment_id) AND page BETWEEN 1 AND s.pages
     OFFSET 0
 ) p,
+LATERAL (
+    -- Appending nothing fetches a long value once for the page, and not once for each itemset.
+    SELECT stored_members || '' AS members, p.names || '{}' AS names, stored_sides || '' AS sides,
+           (SELECT counts FROM darm.count_page c
+            WHERE (c.model_id, c.segment_id, c.page) = (p.m, p.s, p.page))
+    OFFSET 0
+) whole,
 LATERAL (SELECT generate_series(0, 63) AS slot, unnest(counts) AS count) slots,
 LATERAL (SELECT get_byte(sizes, slot) AS size, starts[slot + 1]::integer AS start) own;
 
@@ -107,5 +115,6 @@ SELECT model, items, size, count, support, segment FROM darm.unabsorbed_itemset 
 
 INSERT INTO darm.privilege
 SELECT kind, 'SELECT',
-       'darm.segments, darm.frequent_itemsets, darm.semi_frequent_itemsets, darm.closed_itemsets, darm.maximal_itemsets'
+       'darm.segments, darm.frequent_itemsets, darm.semi_frequent_itemsets, darm.closed_itemsets, darm.maximal_itemsets,
+        darm.counted_itemset'
 FROM unnest(ARRAY['worker', 'analyst']) kind;

@@ -18,10 +18,11 @@ BEGIN
              SELECT min(name) AS name, min(label) AS label
              FROM (SELECT name %1$s AS key, name, NULL AS label FROM unnest($1) name
                    UNION ALL
-                   SELECT l.%2$I::text %1$s, NULL, l.%3$I::text COLLATE "C" FROM %4$s l) both_sides
+                   SELECT l.%2$I::text %1$s, NULL, l.%3$I::text COLLATE "C" FROM %4$s l %5$s) both_sides
              GROUP BY key
          ) labelled WHERE name IS NOT NULL AND label IS NOT NULL',
-        comparable, settings ->> 'label_key', settings ->> 'label', settings ->> 'labels')
+        comparable, settings ->> 'label_key', settings ->> 'label', settings ->> 'labels',
+        CASE WHEN NOT is_loose THEN format('WHERE l.%I::text COLLATE "C" = ANY ($1)', settings ->> 'label_key') END)
     INTO labels USING names;
     RETURN labels;
 EXCEPTION
@@ -36,6 +37,23 @@ EXCEPTION
         RETURN NULL;
 END
 $$;
+
+-- The keys that have these labels, whether or not they were ever sold. darm.labels warns if they cannot be read.
+CREATE OR REPLACE FUNCTION darm.keys_labelled(settings jsonb, labels text[]) RETURNS TABLE (label text, key text)
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET row_security = on AS $$
+BEGIN
+    RETURN QUERY EXECUTE format(
+        'SELECT l.%2$I::text COLLATE "default", darm.spelling(l.%1$I) COLLATE "default" FROM %3$s l
+         WHERE l.%2$I::text COLLATE "C" = ANY ($1) AND l.%1$I IS NOT NULL',
+        settings ->> 'label_key', settings ->> 'label', settings ->> 'labels') USING labels;
+EXCEPTION WHEN insufficient_privilege OR undefined_table OR undefined_column OR invalid_schema_name THEN
+    RETURN;
+END
+$$;
+
+-- What those two functions take.
+CREATE OR REPLACE VIEW darm.label_source AS
+SELECT name AS model, settings, source -> 'item_type' AS item_type FROM darm.model WHERE settings ->> 'labels' IS NOT NULL;
 
 CREATE OR REPLACE VIEW darm.items AS
 SELECT m.name AS model, i.item, i.label, count, count::float8 / baskets AS support,
@@ -63,4 +81,5 @@ LATERAL (SELECT darm.integer_at(packed, 0)::bigint AS count) unpacked;
 INSERT INTO darm.privilege
 SELECT kind, privileges, object
 FROM unnest(ARRAY['worker', 'analyst']) kind,
-     (VALUES ('SELECT', 'darm.items'), ('EXECUTE', 'FUNCTION darm.labels')) AS p (privileges, object);
+     (VALUES ('SELECT', 'darm.items, darm.label_source'),
+             ('EXECUTE', 'FUNCTION darm.labels, darm.keys_labelled')) AS p (privileges, object);

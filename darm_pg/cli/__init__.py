@@ -34,6 +34,8 @@ _MODULE_OF_COMMAND = {
     "verify": "verify",
     "itemsets": "queries",
     "rules": "queries",
+    "pairs": "queries",
+    "segments": "queries",
     "recommend": "queries",
     "evaluate": "evaluate",
     "report": "report",

@@ -1,4 +1,4 @@
-"""itemsets, rules and recommend."""
+"""itemsets, rules, pairs, segments and recommend."""
 
 import sys
 from typing import Any
@@ -9,7 +9,7 @@ from darm_pg import queries
 from darm_pg.cli.options import combined, format_option, with_database
 from darm_pg.db.connection import Database
 from darm_pg.output import print_rows, tell
-from darm_pg.queries import operations
+from darm_pg.queries import listings, operations
 from darm_pg.queries.selection import Selection
 from darm_pg.queries.subject import reading
 
@@ -17,7 +17,9 @@ _labels_option = click.option(
     "--labels/--no-labels", default=None, help="Show names from the model's labels table. Default: if it has one."
 )
 _filter_options = combined(
+    click.option("--segment", multiple=True, metavar="VALUE", help="Only this segment; repeats."),
     click.option("--item", multiple=True, metavar="ITEM", help="Must hold this item or label; repeats."),
+    click.option("--any-item", multiple=True, metavar="ITEM", help="Must hold at least one of these; repeats."),
     click.option("--min-size", type=int, metavar="K", help="At least this many items."),
     click.option("--max-size", type=int, metavar="K", help="At most this many items."),
     click.option("--min-count", type=int, metavar="K", help="In at least this many baskets."),
@@ -27,6 +29,15 @@ _filter_options = combined(
     click.option("--limit", type=int, metavar="K", help="Only the first K rows."),
     _labels_option,
     format_option(),
+)
+_rule_options = combined(
+    click.option("--if", "if_item", multiple=True, metavar="ITEM", help="This item is on the left side; repeats."),
+    click.option("--then", "then_item", multiple=True, metavar="ITEM", help="This item is on the right side; repeats."),
+    click.option("--min-confidence", metavar="C", help="At least this confidence: 0.8 or 80%."),
+    click.option("--min-lift", metavar="L", help="At least this lift."),
+    click.option("--significant", is_flag=True, help="Only rules whose adjusted p-value is at most 0.05."),
+    click.option("--non-redundant", is_flag=True, help="Leave out rules that a simpler one matches in confidence."),
+    click.option("--measure", "measures", multiple=True, metavar="NAME|all", help="Also show this measure; repeats."),
 )
 
 
@@ -46,15 +57,13 @@ def itemsets(database: Database, model: str, output_format: str, **options: Any)
         _show(operations.select_itemsets(subject, kind=kinds[0] if kinds else "frequent", **options), output_format)
 
 
-@click.command(epilog=f"Measures: {', '.join(operations.RULES.fields[2:])}.")
+def _measures(listing: listings.Listing[Any]) -> str:
+    return ", ".join(name for name in listing.fields[2:] if name != "segment")
+
+
+@click.command(epilog=f"Measures: {_measures(listings.RULES)}.")
 @click.argument("model")
-@click.option("--if", "if_item", multiple=True, metavar="ITEM", help="This item is on the left side; repeats.")
-@click.option("--then", "then_item", multiple=True, metavar="ITEM", help="This item is on the right side; repeats.")
-@click.option("--min-confidence", metavar="C", help="At least this confidence: 0.8 or 80%.")
-@click.option("--min-lift", metavar="L", help="At least this lift.")
-@click.option("--significant", is_flag=True, help="Only rules whose adjusted p-value is at most 0.05.")
-@click.option("--non-redundant", is_flag=True, help="Leave out rules that a simpler one matches in confidence.")
-@click.option("--measure", "measures", multiple=True, metavar="NAME|all", help="Also show this measure; repeats.")
+@_rule_options
 @click.option("--changes", is_flag=True, help="The rules that appeared or vanished in recent runs.")
 @_filter_options
 @with_database
@@ -65,6 +74,29 @@ def rules(database: Database, model: str, changes: bool, output_format: str, **o
     with reading(database, model) as subject:
         select = operations.select_rule_changes if changes else operations.select_rules
         _show(select(subject, **options), output_format)
+
+
+@click.command(epilog=f"Measures: {_measures(listings.PAIRS)}.")
+@click.argument("model")
+@_rule_options
+@_filter_options
+@with_database
+def pairs(database: Database, model: str, output_format: str, **options: Any) -> None:
+    """List each frequent pair once, the highest lift first.
+
+    Confidence is judged from --if to --then, or else in the stronger direction.
+    """
+    with reading(database, model) as subject:
+        _show(operations.select_pairs(subject, **options), output_format)
+
+
+@click.command()
+@click.argument("model")
+@format_option()
+@with_database
+def segments(database: Database, model: str, output_format: str) -> None:
+    """List a model's segments, the largest first."""
+    _print(queries.segments(database, model), output_format)
 
 
 @click.command()

@@ -15,6 +15,7 @@ from darm_pg.hiding.secrets import as_items, guarding, labelled, no_policies, wa
 from darm_pg.models.arguments import Share, many, share
 from darm_pg.models.model import Model
 from darm_pg.models.settings import bounded_ratio
+from darm_pg.queries.naming import only_item
 from darm_pg.queries.subject import check_text
 
 Items: TypeAlias = str | int | Iterable[object]
@@ -170,9 +171,7 @@ class _Names:
         if name in self.names or name in self._literal:
             return name
         items = labelled(self._conn, self._model, text, self.names)
-        if len(items) > 1:
-            raise UsageError(f"Several items have the label {text!r}: {', '.join(items)}. Give each its own policy.")
-        return items[0] if items else name
+        return only_item(text, items) if items else name
 
 
 def _texts(items: Items) -> list[str]:

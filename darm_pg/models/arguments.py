@@ -29,16 +29,22 @@ def whole_number(value: object, option: str) -> int:
     return int(str(value))
 
 
+def exact_number(value: object) -> Fraction | None:
+    """What `1.5`, `1e-3`, `2/3` or `5%` stands for; None for anything else."""
+    text = str(value).strip()
+    if len(text.lower().removesuffix("%").partition("e")[2]) > 4:  # Fraction would take ages to expand it.
+        return None
+    try:
+        return Fraction(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except (ValueError, ZeroDivisionError):
+        return None
+
+
 def share(value: Share, option: str, *, zero: bool = True, one: bool = True) -> Fraction:
     """An exact share from `0.001` or `0.1%`. A float means the decimal that it prints as."""
     text = str(value).strip()
-    try:
-        exponent = text.lower().removesuffix("%").partition("e")[2]
-        if len(exponent) > 4:  # Fraction would take ages to expand it.
-            raise ValueError
-        number = Fraction(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
-    except (ValueError, ZeroDivisionError):
-        raise UsageError(f"{option} is {text!r}, which is not a share. Write it like 0.001 or 0.1%.") from None
+    if (number := exact_number(text)) is None:
+        raise UsageError(f"{option} is {text!r}, which is not a share. Write it like 0.001 or 0.1%.")
     if 0 < number < 1 or (number == 0 and zero) or (number == 1 and one):
         return number
     hint = f" For {text} percent, write {text}%." if 1 < number <= 100 and not text.endswith("%") else ""

@@ -106,5 +106,9 @@ def load_model(conn: Connection, name: str) -> Model:
 
 
 def unknown_model(name: str, names: list[str]) -> UnknownModel:
-    known = f"The models are: {', '.join(names)}." if names else "Start with `darm-pg create`."
+    known = (
+        f"The models are: {', '.join(names[:10])}{', ...' * (len(names) > 10)}."
+        if names
+        else "Start with `darm-pg create`."
+    )
     return UnknownModel(f"There is no model named {name!r}. {known}")

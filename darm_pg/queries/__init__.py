@@ -1,19 +1,23 @@
 """Reads a model's itemsets, rules and recommendations. It needs only an analyst's rights, and no NumPy."""
 
-from darm_pg.queries.operations import items, itemsets, rule_changes, rules
+from darm_pg.queries.operations import items, itemsets, pairs, rule_changes, rules, segments
 from darm_pg.queries.recommending import recommend
-from darm_pg.queries.results import Item, Itemset, Recommendation, Rows, Rule, RuleChange
+from darm_pg.queries.results import Item, Itemset, Pair, Recommendation, Rows, Rule, RuleChange, Segment
 
 __all__ = [
     "Item",
     "Itemset",
+    "Pair",
     "Recommendation",
     "Rows",
     "Rule",
     "RuleChange",
+    "Segment",
     "items",
     "itemsets",
+    "pairs",
     "recommend",
     "rule_changes",
     "rules",
+    "segments",
 ]

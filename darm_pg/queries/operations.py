@@ -1,50 +1,50 @@
-"""Items, itemsets, rules and changes to rules."""
+"""Segments, items, itemsets, rules, pairs and changes to rules."""
 
 from __future__ import annotations
 
-from typing import Literal, Unpack, cast, get_args
+from typing import Unpack, cast, get_args
 
 from psycopg import sql
 
 from darm_pg.db.connection import Database
 from darm_pg.errors import UsageError
 from darm_pg.models.arguments import many
+from darm_pg.output import few
+from darm_pg.queries import listings, naming
 from darm_pg.queries.conditions import column_name
-from darm_pg.queries.results import Item, Itemset, Rows, Rule, RuleChange
-from darm_pg.queries.selection import Filters, RuleFilters, Selection, Texts, View
-from darm_pg.queries.subject import LOWER_IT, Subject, percent, reading
-
-Kind = Literal["frequent", "semi-frequent", "closed", "maximal"]
+from darm_pg.queries.listings import Kind, Listing
+from darm_pg.queries.results import Item, Itemset, Pair, Row, Rows, Rule, RuleChange, Segment
+from darm_pg.queries.selection import Filters, RuleFilters, Selection, Texts
+from darm_pg.queries.subject import Subject, reading
 
 SIGNIFICANCE_LEVEL = 0.05
 
 
-def _why_no_rules(subject: Subject) -> str:
-    threshold = f"--min-confidence {percent(subject.min_confidence)}"
-    return subject.why_no_pairs() or f"No rule reaches the model's {threshold}. {LOWER_IT}"
+class Judgements(RuleFilters, total=False):
+    """What current rules and pairs also take. `measures` names further columns, or is "all"."""
+
+    measures: Texts
+    significant: bool
+    non_redundant: bool
 
 
-def _why_no_itemsets(subject: Subject) -> str:
-    band = f"--decrement {percent(subject.decrement)} under {subject.support_threshold()}"
-    return subject.why_no_itemsets() or f"No itemset lies within the model's {band}."
+def segments(database: Database, model: str) -> Rows[Segment]:
+    """A model's segments, the largest first. A model without --segment has one, whose name is None."""
+    with reading(database, model) as subject:
+        query = "SELECT segment, baskets, min_count FROM darm.segments WHERE model = %s ORDER BY 2 DESC, 1"
+        found = [Segment(*row) for row in subject.conn.execute(query, [model])]
+        return Rows(Segment, found, Segment.__match_args__, subject.notes)
 
 
-def _why_no_changes(subject: Subject) -> str:
-    thresholds = f"--min-confidence {percent(subject.min_confidence)} or {subject.support_threshold()}"
-    return f"No rule has crossed the model's {thresholds} in the runs that it remembers."
-
-
-_RULE_ORDER = ("lift", "confidence", "count", "antecedent", "consequent")
-RULES = View("rules", "rule", Rule, _RULE_ORDER, _why_no_rules)
-RULE_CHANGES = View("rule_changes", "change", RuleChange, ("runs_ago", "change", *_RULE_ORDER), _why_no_changes)
-
-
-def items(database: Database, model: str) -> Rows[Item]:
+def items(database: Database, model: str, *, segment: object = None) -> Rows[Item]:
     """Every item that occurs, the commonest first."""
     with reading(database, model) as subject:
-        query = "SELECT item, label, count, support, frequent FROM darm.items WHERE model = %s ORDER BY 3 DESC, 1"
-        found = [Item(*row) for row in subject.conn.execute(query, [model])]
-        return Rows(Item, found, Item.__match_args__, subject.notes)
+        chosen = naming.segments(subject, naming.as_texts(subject.conn, segment))
+        query = """SELECT item, label, count, support, frequent, segment, value FROM darm.items
+                   WHERE model = %s AND (%s OR segment = ANY (%s::text[])) ORDER BY count DESC, item, segment"""
+        found = [Item(*row) for row in subject.conn.execute(query, [model, not chosen, chosen])]
+        columns = ["item", "label", "count", "support", "frequent", *["value"] * subject.has_values]
+        return Rows(Item, found, ["segment", *columns] if subject.segment_column else columns, subject.notes)
 
 
 def itemsets(database: Database, model: str, *, kind: Kind = "frequent", **filters: Unpack[Filters]) -> Rows[Itemset]:
@@ -53,20 +53,16 @@ def itemsets(database: Database, model: str, *, kind: Kind = "frequent", **filte
         return select_itemsets(subject, kind=kind, **filters).rows()
 
 
-def rules(
-    database: Database,
-    model: str,
-    *,
-    measures: Texts = (),
-    significant: bool = False,
-    non_redundant: bool = False,
-    **filters: Unpack[RuleFilters],
-) -> Rows[Rule]:
-    """A model's rules, by default the highest lift first. `measures` names further columns, or is "all"."""
+def rules(database: Database, model: str, **options: Unpack[Judgements]) -> Rows[Rule]:
+    """A model's rules, by default the highest lift first."""
     with reading(database, model) as subject:
-        return select_rules(
-            subject, measures=measures, significant=significant, non_redundant=non_redundant, **filters
-        ).rows()
+        return select_rules(subject, **options).rows()
+
+
+def pairs(database: Database, model: str, **options: Unpack[Judgements]) -> Rows[Pair]:
+    """Each frequent pair once, with both confidences, by default the highest lift first."""
+    with reading(database, model) as subject:
+        return select_pairs(subject, **options).rows()
 
 
 def rule_changes(database: Database, model: str, **filters: Unpack[RuleFilters]) -> Rows[RuleChange]:
@@ -77,27 +73,41 @@ def rule_changes(database: Database, model: str, **filters: Unpack[RuleFilters])
 
 def select_itemsets(subject: Subject, *, kind: Kind, **filters: Unpack[Filters]) -> Selection[Itemset]:
     if kind not in get_args(Kind):
-        raise UsageError(f"The kind is {kind!r}. Choose from: {', '.join(get_args(Kind))}.")
-    name = f"{kind.replace('-', '_')}_itemsets"
-    relation = f"darm.{name} r, (SELECT {subject.baskets or 0} AS baskets) n"
-    view = View(name, f"{kind} itemset", Itemset, ("count", "size:asc", "items"), _why_no_itemsets, relation)
-    return Selection(subject, view, view.fields, cast(RuleFilters, filters))
+        raise UsageError(f"The kind is {few([str(kind)])}. Choose from: {', '.join(get_args(Kind))}.")
+    listing = listings.itemsets(kind)
+    return Selection(subject, listing, listing.fields, cast(RuleFilters, filters))
 
 
-def select_rules(
-    subject: Subject, *, measures: Texts, significant: bool, non_redundant: bool, **filters: Unpack[RuleFilters]
-) -> Selection[Rule]:
-    names = [part for text in many(measures) for part in text.split(",")]
-    extra = [column_name(name, [*RULES.fields, "all"], "--measure") for name in names]
-    columns = RULES.fields if "all" in extra else [*RULES.fields[: RULES.fields.index("lift") + 1], *extra]
-    selection = Selection(subject, RULES, [*columns, "p_adjusted"] if significant else columns, filters)
-    if significant:
-        description = f"--significant (p_adjusted <= {SIGNIFICANCE_LEVEL})"
-        selection.require(description, sql.SQL("p_adjusted <= {}").format(SIGNIFICANCE_LEVEL), "p_adjusted")
-    if non_redundant:
-        selection.require("--non-redundant", sql.SQL("NOT redundant"), "redundant")
+def select_rules(subject: Subject, **options: Unpack[Judgements]) -> Selection[Rule]:
+    selection = _judged(subject, listings.RULES, "lift", options)
+    if options.get("non_redundant"):
+        selection.require("--non-redundant", sql.SQL("NOT r.redundant"), "redundant")
     return selection
 
 
+def select_pairs(subject: Subject, **options: Unpack[Judgements]) -> Selection[Pair]:
+    """No pair is redundant, so `non_redundant` changes nothing."""
+    return _judged(subject, listings.PAIRS, "extra", options)
+
+
 def select_rule_changes(subject: Subject, **filters: Unpack[RuleFilters]) -> Selection[RuleChange]:
-    return Selection(subject, RULE_CHANGES, RULE_CHANGES.fields, filters)
+    return Selection(subject, listings.CHANGES, listings.CHANGES.fields, filters)
+
+
+def _judged(subject: Subject, listing: Listing[Row], last_shown: str, options: Judgements) -> Selection[Row]:
+    fields = listing.fields
+    names = [part for text in many(options.get("measures")) for part in str(text).split(",")]
+    added = [column_name(name, [*fields, "all"], "--measure") for name in names]
+    columns = [*fields[: fields.index(last_shown) + 1], *added, *["p_adjusted"] * bool(options.get("significant"))]
+    if "all" in added:
+        columns += [name for name in fields if name != "extra_value" or subject.has_values]
+    filters = {name: v for name, v in options.items() if name not in ("measures", "significant", "non_redundant")}
+    selection = Selection(subject, listing, columns, cast(RuleFilters, filters))
+    if options.get("significant"):
+        description = f"--significant (p_adjusted <= {SIGNIFICANCE_LEVEL})"
+        selection.require(description, sql.SQL("r.p_adjusted <= {}").format(SIGNIFICANCE_LEVEL), "p_adjusted")
+    if "extra_value" in selection.columns and not subject.has_values:
+        subject.notes.append(
+            f"Model {subject.name!r} has no values. Name their column with `darm-pg alter --value COL`."
+        )
+    return selection

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
-
-from psycopg import sql
 
 from darm_pg.db.connection import Connection, Database, scalar
 from darm_pg.db.version import is_installed
 from darm_pg.errors import DatabaseError, UsageError
-from darm_pg.models.arguments import many, whole_number
+from darm_pg.models.arguments import whole_number
 from darm_pg.models.model import UnknownModel
+from darm_pg.output import few
+from darm_pg.queries import naming
 from darm_pg.queries.results import Recommendation, Rows
 from darm_pg.queries.subject import Subject, check_text, described
 
@@ -34,8 +34,8 @@ def recommend(
     check_text(model)
     try:
         with database.transaction(snapshot=True) as conn:
-            (segment_name,) = [None] if segment is None else _spelled(conn, [segment])
-            call = _Call(model, _spelled(conn, many(cart)), k, segment_name, fill)
+            (segment_name,) = [None] if segment is None else naming.as_texts(conn, [segment])
+            call = _Call(model, naming.as_texts(conn, cart), k, segment_name, fill)
             if is_installed(conn) and not scalar(conn, "SELECT has_table_privilege('darm.status', 'SELECT')"):
                 found = call.rows(conn)
                 return Rows(Recommendation, found, _COLUMNS, [_no_partners("threshold")] * call.lacks_rules(found))
@@ -63,35 +63,24 @@ class _Call(NamedTuple):
         return bool(self.k and self.cart and not (found and found[0].antecedent))
 
 
-def _spelled(conn: Connection, cart: Sequence[object]) -> list[str]:
-    """Dates, floats and the like as PostgreSQL writes them, which is not always as Python does."""
-    if all(type(value) in (str, int) for value in cart):
-        return [check_text(str(value)) for value in cart]
-    values = [sql.SQL("({})::text").format(value) for value in cart if value is not None]
-    return list(scalar(conn, sql.SQL("SELECT ARRAY[{}]::text[]").format(sql.SQL(", ").join(values))))
-
-
 def _for_analyst(subject: Subject, call: _Call, labels: bool) -> Rows[Recommendation]:
     if labels:
-        named = subject.named(call.cart)
-        call = call._replace(cart=[item for text in call.cart for item in named.get(text, [text])])
+        named = naming.resolve(subject, call.cart)
+        call = call._replace(cart=[named.get(text, text) for text in call.cart])
     found = call.rows(subject.conn)
     if labels:
-        shown = [item for row in found for item in (row.item, *row.antecedent)]
-        query = "SELECT item, label FROM darm.items WHERE model = %s AND item = ANY (%s)"
-        label_of: dict[str, str | None] = dict(subject.conn.execute(query, [subject.name, shown]))
+        shown = naming.shown_names(subject, [item for row in found for item in (row.item, *row.antecedent)])
         for row in found:
-            row.label = label_of[row.item]
-            row.antecedent = [label_of[item] or item for item in row.antecedent]
+            row.label = shown.get(row.item)
+            row.antecedent = [shown.get(item, item) for item in row.antecedent]
     if call.lacks_rules(found):
         subject.notes.append(subject.why_no_pairs() or _why_nothing(subject, call.cart))
     return Rows(Recommendation, found, [*_COLUMNS[:2], "label", *_COLUMNS[2:]] if labels else _COLUMNS, subject.notes)
 
 
 def _why_nothing(subject: Subject, cart: list[str]) -> str:
-    query = "SELECT ARRAY(SELECT unnest(%s::text[]) EXCEPT SELECT item FROM darm.items WHERE model = %s ORDER BY 1)"
-    unknown = scalar(subject.conn, query, [cart, subject.name])
-    return _no_partners(subject.support_threshold()) + "".join(f" No item is spelled {name!r}." for name in unknown)
+    unknown = sorted(set(cart).difference(naming.stored_names(subject, cart)))
+    return _no_partners(subject.support_threshold()) + f" No item is spelled {few(unknown)}." * bool(unknown)
 
 
 def _no_partners(threshold: str) -> str:

@@ -6,6 +6,7 @@ import importlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from decimal import Decimal
 from operator import attrgetter
 from types import UnionType
 from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
@@ -16,12 +17,21 @@ Row = TypeVar("Row")
 
 
 @dataclass(slots=True)
+class Segment:
+    segment: str | None
+    baskets: int
+    min_count: int
+
+
+@dataclass(slots=True)
 class Item:
     item: str
     label: str | None
     count: int
     support: float
     frequent: bool
+    segment: str | None = None
+    value: Decimal | None = None
 
 
 @dataclass(slots=True)
@@ -30,6 +40,7 @@ class Itemset:
     size: int
     count: int
     support: float
+    segment: str | None = None
 
 
 @dataclass(slots=True)
@@ -60,6 +71,44 @@ class Rule:
     p_value: float | None = None
     p_adjusted: float | None = None
     redundant: bool | None = None
+    segment: str | None = None
+    extra: float | None = None
+    extra_value: float | None = None
+
+
+@dataclass(slots=True)
+class Pair:
+    """The fields after `segment` are None unless the query names them.
+
+    Those that depend on a direction take the one that the query asks for, or else the more confident.
+    """
+
+    item_a: str
+    item_b: str
+    count: int
+    support: float
+    confidence_ab: float
+    confidence_ba: float
+    lift: float
+    extra: float
+    segment: str | None = None
+    count_a: int | None = None
+    count_b: int | None = None
+    baskets: int | None = None
+    confidence: float | None = None
+    leverage: float | None = None
+    conviction: float | None = None
+    jaccard: float | None = None
+    cosine: float | None = None
+    kulczynski: float | None = None
+    imbalance: float | None = None
+    certainty: float | None = None
+    phi: float | None = None
+    chi_squared: float | None = None
+    zhang: float | None = None
+    odds_ratio: float | None = None
+    p_value: float | None = None
+    p_adjusted: float | None = None
 
 
 @dataclass(slots=True)
@@ -75,6 +124,7 @@ class RuleChange:
     support: float
     confidence: float
     lift: float
+    segment: str | None = None
 
 
 @dataclass(slots=True)
@@ -106,8 +156,13 @@ class Rows(list[Row]):
 
     def to_polars(self) -> Any:
         polars = _library("polars")
-        schema = {name: polars.Datetime("us", "UTC") if kind is datetime else kind for name, kind in self._types()}
+        dtypes = {datetime: polars.Datetime("us", "UTC"), Decimal: polars.Decimal(scale=self._decimal_places())}
+        schema = {name: dtypes.get(kind, kind) for name, kind in self._types()}
         return polars.DataFrame({name: self._values(name) for name in self.columns}, schema)
+
+    def _decimal_places(self) -> int:
+        values = [value for name, kind in self._types() if kind is Decimal for value in self._values(name)]
+        return max([0, *(-value.as_tuple().exponent for value in values if value is not None)])
 
     def _values(self, column: str) -> list[Any]:
         return list(map(attrgetter(column), self))

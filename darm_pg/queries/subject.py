@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -9,13 +10,15 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
-from psycopg import errors, sql
+from psycopg import errors
 
 from darm_pg.db.connection import Connection, Database, scalar
+from darm_pg.db.liveness import guard
 from darm_pg.db.version import require_current
-from darm_pg.errors import UsageError
-from darm_pg.models.arguments import flag
+from darm_pg.errors import DatabaseError, UsageError
+from darm_pg.models.arguments import exact_number, flag
 from darm_pg.models.model import unknown_model
+from darm_pg.output import few
 
 
 @dataclass
@@ -30,21 +33,9 @@ class Subject:
     decrement: Decimal
     max_length: int | None
     has_labels: bool
+    has_values: bool
+    segment_column: str | None
     notes: list[str] = field(default_factory=list)
-
-    def named(self, texts: list[str]) -> dict[str, list[str]]:
-        """For each text that the model knows, the item spelled so, else those labelled so, else an equal item."""
-        found: dict[str, list[str]] = {}
-        for column in ("item", "label"):
-            if wanted := [text for text in texts if text not in found]:
-                query = sql.SQL(
-                    "SELECT {0}, array_agg(item) FROM darm.items WHERE model = %s AND {0} = ANY (%s) GROUP BY 1"
-                ).format(sql.Identifier(column))
-                found.update(self.conn.execute(query, [self.name, wanted]))
-        if wanted := [text for text in texts if text not in found]:
-            typed = "SELECT t, ARRAY[i] FROM unnest(%s::text[]) t, darm.item_named(%s, t) i WHERE i IS NOT NULL"
-            found.update(self.conn.execute(typed, [wanted, self.name]))
-        return found
 
     def shows_labels(self, wanted: bool | None) -> bool:
         if wanted and not self.has_labels:
@@ -52,10 +43,13 @@ class Subject:
                 f"Model {self.name!r} has no labels. Name their table with "
                 "`darm-pg alter --labels T --label-key COL --label COL`."
             )
-        return self.has_labels and wanted is not False
+        return self.has_labels and (wanted is None or bool(wanted))
 
     def support_threshold(self) -> str:
         """The option that sets the frequent line, with its value."""
+        if self.segment_column and self.min_support:
+            count = f" and --min-count {self.min_count}" if self.min_count else ""
+            return f"--min-support {percent(self.min_support)} of a segment's baskets{count}"
         by_share = (self.min_support or 0) * (self.baskets or 0) > (self.min_count or 0)
         if self.min_support and (by_share or not self.min_count):
             return f"--min-support {percent(self.min_support)} of {self.baskets or 0:,} baskets"
@@ -63,14 +57,16 @@ class Subject:
 
     def note_lower_thresholds(self, filters: Mapping[str, Any]) -> None:
         """A filter below the model's own threshold cannot bring back what the model leaves out."""
-        baskets = self.baskets or 1
-        line = max(Fraction(self.min_support or 0) * baskets, Fraction(self.min_count or 0))
+        support, count = Fraction(self.min_support or 0), Fraction(self.min_count or 0)
+        if self.baskets and not self.segment_column:
+            support, count = max(support, count / self.baskets), max(support * self.baskets, count)
         for name, least, threshold in (
-            ("min_count", line, self.support_threshold()),
-            ("min_support", line / baskets, self.support_threshold()),
+            ("min_count", count, self.support_threshold()),
+            ("min_support", support, self.support_threshold()),
             ("min_confidence", Fraction(self.min_confidence), f"--min-confidence {percent(self.min_confidence)}"),
         ):
-            if (value := filters.get(name)) is not None and _number(value) < least:
+            # The view rounds a threshold such as 2/3.
+            if (number := exact_number(value := filters.get(name))) is not None and number < least * _NEARLY:
                 self.notes.append(f"{flag(name)} {value} is below the model's {threshold}, which applies. {LOWER_IT}")
 
     def why_no_itemsets(self) -> str | None:
@@ -88,12 +84,13 @@ class Subject:
             return reason
         if self.max_length == 1:
             return "A rule needs two items, but the model has --max-length 1. Raise it with `darm-pg alter`."
-        query = "SELECT EXISTS (SELECT FROM darm.frequent_itemsets WHERE model = %s AND size = 2)"
+        query = "SELECT EXISTS (SELECT FROM darm.pairs WHERE model = %s)"
         if not scalar(self.conn, query, [self.name]):
             return f"No pair of items reaches the model's {self.support_threshold()}. {LOWER_IT}"
         return None
 
 
+_NEARLY = 1 - Fraction(1, 10**15)
 LOWER_IT = "Lower it with `darm-pg alter`."
 
 
@@ -101,14 +98,11 @@ def percent(share: Decimal) -> str:
     return f"{(share * 100).normalize():f}%"
 
 
-def _number(value: object) -> Fraction:
-    text = str(value).strip()
-    return Fraction(text.removesuffix("%").strip()) / (100 if text.endswith("%") else 1)
-
-
 def check_text(text: str) -> str:
     if any(character == "\0" or "\ud800" <= character <= "\udfff" for character in text):
-        raise UsageError(f"{text!r} is not text that PostgreSQL can hold. Give it in UTF-8, without NUL characters.")
+        raise UsageError(
+            f"{few([text])} is not text that PostgreSQL can hold. Give it in UTF-8, without NUL characters."
+        )
     return text
 
 
@@ -117,19 +111,28 @@ def reading(database: Database, model: str) -> Iterator[Subject]:
     """One snapshot, so that rows, labels and notes agree."""
     with database.transaction(snapshot=True) as conn, described(conn, model) as subject:
         conn.execute("SET LOCAL work_mem = '128MB'")  # Sorts a million rules without a temporary file.
+        if subject.has_labels:
+            guard(conn)  # Reading labels locks a table of the user's.
         yield subject
 
 
 @contextmanager
 def described(conn: Connection, model: str) -> Iterator[Subject]:
     """The server's warnings, such as that labels cannot be read, become notes."""
-    require_current(conn)
-    row = conn.execute(
-        """SELECT pending, last_error, baskets, frequent, min_support, min_count, min_confidence, decrement,
-                  max_length, labels IS NOT NULL
-           FROM darm.models m, darm.status s WHERE m.model = %(model)s AND s.model = %(model)s""",
-        {"model": check_text(model)},
-    ).fetchone()
+    try:
+        require_current(conn)
+        row = conn.execute(
+            """SELECT pending, last_error, baskets, frequent, min_support, min_count, min_confidence, decrement,
+                      max_length, labels IS NOT NULL, value IS NOT NULL, segment
+               FROM darm.models m, darm.status s WHERE m.model = %(model)s AND s.model = %(model)s""",
+            {"model": check_text(model)},
+        ).fetchone()
+    except errors.InsufficientPrivilege as error:
+        raise DatabaseError(
+            f"Role {conn.info.user} may not read a model's results; an app's role only gets recommendations. "
+            f"Have the owner of the darm schema run `darm-pg grant {shlex.quote(conn.info.user)} --as analyst`.",
+            error.sqlstate,
+        ) from error
     if row is None:
         raise unknown_model(model, [name for (name,) in conn.execute("SELECT model FROM darm.models ORDER BY 1")])
     pending, last_error, *facts = row

@@ -76,15 +76,17 @@ class ItemsetPages:
     def pages_above(self, itemsets: Baskets) -> Int64s:
         """Pages among which are all that hold a rule with one of these itemsets as its antecedent."""
         query = """SELECT p.* FROM unnest(%(starts)s, %(sizes)s) wanted (start, size),
-                       darm.pages_holding(%(model)s, (%(items)s)[start + 1:start + size], true,
-                                          CASE WHEN %(is_narrow)s THEN size + 1 END) p"""
+                       darm.pages_holding(
+                           ARRAY(SELECT darm.item_key(%(model)s, unnest((%(items)s)[start + 1:start + size]))),
+                           true, CASE WHEN %(is_narrow)s THEN size + 1 END) p"""
         wanted = {"starts": itemsets.offsets[:-1], "sizes": itemsets.sizes, "items": itemsets.items}
         is_narrow = self._max_consequent == 1
         return self._found(exchange(self._conn, query, model=self._counts.model_id, is_narrow=is_narrow, **wanted))
 
     def pages_with_any(self, items: Integers, size: int | None = None) -> Int64s:
         """The pages that name one of these items, and if there is a `size`, have an itemset of that size."""
-        query = "SELECT * FROM darm.pages_holding(%(model)s, %(items)s, false, %(size)s)"
+        query = """SELECT * FROM darm.pages_holding(
+                       ARRAY(SELECT darm.item_key(%(model)s, unnest(%(items)s))), false, %(size)s)"""
         return self._found(exchange(self._conn, query, model=self._counts.model_id, items=items, size=size))
 
     def save(self, added: Itemsets, erased_items: Integers, names: Names) -> None:

@@ -28,7 +28,7 @@ END
 $$;
 DROP VIEW IF EXISTS darm.unabsorbed_itemset, darm.counted_itemset, darm.counted_model;
 DROP FUNCTION IF EXISTS darm.any_count, darm.count_of, darm.paged_count, darm.is_redundant, darm.items_of,
-    darm.cart_ids, darm.respelled
+    darm.cart_ids, darm.respelled, darm.item_named
 """
 
 # Columns with names have no statistics, since pg_statistic would keep names that were erased. Rows that most runs

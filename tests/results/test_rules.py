@@ -170,7 +170,7 @@ def test_a_query_pays_only_for_its_columns(darm, conn):
         assert work not in plan("count, confidence, lift", "rules")
     assert "darm.labels" in plan("label", "items")
     assert "darm.labels" not in plan("item, count", "items")
-    assert "names" not in plan("count", "frequent_itemsets")
+    assert plan("items", "frequent_itemsets").count("SubPlan") > plan("count", "frequent_itemsets").count("SubPlan")
 
 
 def test_labels_are_read_at_query_time_with_the_readers_rights(darm, conn, dsn):

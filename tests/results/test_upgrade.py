@@ -1,12 +1,15 @@
 """What 0.1.0 stored gives the same answers in pages."""
 
 import gzip
+from fractions import Fraction
 from pathlib import Path
 
 import psycopg
 import pytest
 
 import darm_pg
+from darm_pg.models.model import load_model
+from darm_pg.results.history import judge_again
 from tests.support.accounts import accounts
 
 DUMP = Path(__file__).parents[1] / "dumps" / "0.1.0.sql.gz"
@@ -47,8 +50,9 @@ def test_the_history_is_judged_again_after_an_upgrade(released):
     expected = conn.execute(query).fetchall()
     darm.install()
     for (model,) in conn.execute("SELECT model FROM darm.models").fetchall():
-        darm.alter(model, min_confidence="10%")
-        darm.alter(model, min_confidence="80%")
+        # `alter` would also take in the dump's pending changes.
+        with conn.transaction():
+            judge_again(conn, load_model(conn, model), Fraction(4, 5))
     assert conn.execute(query).fetchall() == expected
 
 
