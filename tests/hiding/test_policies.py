@@ -99,7 +99,7 @@ def test_an_item_may_be_named_by_its_label(darm, conn, paper):
     darm.alter("m", labels="names", label_key="id", label="name")
     darm.hide("m", "s", item=["tea", "B"])
     assert matches(conn) == [(["A", "B"],)]
-    with pytest.raises(UsageError, match="Several items have the label 'jam': B, C"):
+    with pytest.raises(UsageError, match="Several items have the label 'jam': 'B', 'C'"):
         darm.hide("m", "s", item="jam")
 
 
