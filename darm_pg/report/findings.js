@@ -37,7 +37,11 @@ function drawFindings(view) {
   const rows = isThinned ? withFewRepeats(passing) : passing;
 
   const countOf = one => whole(one === kind ? passing.length : findingsOf(view, one).filter(passes).length);
-  setOptions("show", Object.entries(KINDS).map(([one, { title }]) => [one, `${title} (${countOf(one)})`]), kind);
+  setOptions(
+    "show",
+    Object.entries(KINDS).map(([one, { title }]) => [one, `${title} (${countOf(one)})`]),
+    kind,
+  );
   setOptions("sort", ORDERS, `${isReversed ? "-" : ""}${measure.name}`);
   byId("repeats").value = choices.repeats === "all" ? "all" : "few";
   byId("repeats-label").hidden = Boolean(product) || passing.length <= FIRST_ROWS;
@@ -48,7 +52,9 @@ function drawFindings(view) {
     aboutRows({ found, passing, rows }, KINDS[kind].noun, least),
     rows.length > 1 && `Sorted by ${measure.title.toLowerCase()}${isReversed ? ", lowest first" : ""}.`,
     whatIsLeftOut(view, kind) || (!found.length && whyNone(view, kind)),
-    kind === "larger" && facts.longest < facts.longest_in_model && `Combinations of over ${facts.longest} products are not on this page.`,
+    kind === "larger" &&
+      facts.longest < facts.longest_in_model &&
+      `Combinations of over ${facts.longest} products are not on this page.`,
   );
   const columns = findingColumns(rows, measure, isReversed);
   drawTable("findings-table", columns, rows, { first: FIRST_ROWS, rest: "The CSV has them all." });
@@ -67,10 +73,14 @@ function withFewRepeats(findings) {
 }
 
 function aboutRows({ found, passing, rows }, noun, least) {
-  const limits = [least.baskets && counted(least.baskets, "basket"), least.customers && counted(least.customers, "customer")];
+  const limits = [
+    least.baskets && counted(least.baskets, "basket"),
+    least.customers && counted(least.customers, "customer"),
+  ];
   const filter = limits.some(Boolean) ? ` with at least ${limits.filter(Boolean).join(" and ")}` : "";
   if (!found.length) return "";
-  if (!rows.length) return `There ${found.length > 1 ? "are" : "is"} ${counted(found.length, noun)}, but none${filter}.`;
+  if (!rows.length)
+    return `There ${found.length > 1 ? "are" : "is"} ${counted(found.length, noun)}, but none${filter}.`;
   if (rows.length === passing.length) return `${counted(rows.length, noun)}${filter}.`;
   return `${whole(rows.length)} of ${counted(passing.length, noun)}${filter}, at most ${ROWS_FOR_EACH} for each product.`;
 }
@@ -86,9 +96,13 @@ function findingsOf({ shop, wanted }, kind, measure) {
 
 function whatIsLeftOut({ shop, product, wanted }, kind) {
   const leftOut = shop.leftOut[kind];
-  if (product) return product.number in leftOut && `This page had no room for ${whole(leftOut[product.number])} weaker ones.`;
+  if (product)
+    return product.number in leftOut && `This page had no room for ${whole(leftOut[product.number])} weaker ones.`;
   if (wanted) return [...wanted].some(one => one.number in leftOut) && "This page had no room for some weaker ones.";
-  return shop[kind].length < shop.totals[kind] && `This page has room for ${whole(shop[kind].length)} of ${whole(shop.totals[kind])}: the strongest, and each product's best.`;
+  return (
+    shop[kind].length < shop.totals[kind] &&
+    `This page has room for ${whole(shop[kind].length)} of ${whole(shop.totals[kind])}: the strongest, and each product's best.`
+  );
 }
 
 function whyNone({ shop, product, matches }, kind) {
@@ -97,8 +111,10 @@ function whyNone({ shop, product, matches }, kind) {
   const most = asked.reduce((count, one) => Math.max(count, shop.count(one)), 0);
   const [subject, object] = asked.length > 1 ? ["the commonest of these", "any of these"] : ["this product", "it"];
   if (!shop.baskets) return "There are no baskets.";
-  if (facts.max_length !== null && facts.max_length < (kind === "pairs" ? 2 : 3)) return "The model does not look for these.";
-  if (asked.length && most < shop.line) return `${needed}, and ${subject} is in ${most ? `only ${whole(most)}` : "none"}.`;
+  if (facts.max_length !== null && facts.max_length < (kind === "pairs" ? 2 : 3))
+    return "The model does not look for these.";
+  if (asked.length && most < shop.line)
+    return `${needed}, and ${subject} is in ${most ? `only ${whole(most)}` : "none"}.`;
   if (kind === "larger") return `${needed} and a share of ${facts.min_confidence}, and no larger combination has both.`;
   return asked.length
     ? `${needed}, and no other product is bought with ${object} that often.`
@@ -124,10 +140,14 @@ const SIDE_COLUMNS = [
 ];
 
 function csvRows(shop, findings) {
-  const sides = field => [["left", "Who buys"], ["right", "Also buys"]].map(([side, title]) => [
-    field === "item" ? `${title} (code)` : title,
-    finding => finding[side].map(product => product[field]).join(" + "),
-  ]);
+  const sides = field =>
+    [
+      ["left", "Who buys"],
+      ["right", "Also buys"],
+    ].map(([side, title]) => [
+      field === "item" ? `${title} (code)` : title,
+      finding => finding[side].map(product => product[field]).join(" + "),
+    ]);
   const columns = [
     ...(shop.name === null ? [] : [["Segment", () => shop.name]]),
     ...sides("name"),

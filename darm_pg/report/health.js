@@ -20,9 +20,12 @@ const RUN_COLUMNS = [
 
 function drawHealth() {
   const { status } = facts;
-  const asOf = status.last_success_at ? `These figures are from ${moment(status.last_success_at)}.` : "There are no figures yet.";
+  const asOf = status.last_success_at
+    ? `These figures are from ${moment(status.last_success_at)}.`
+    : "There are no figures yet.";
   const isBehind = status.pending !== 0 || status.capture === "interrupted";
-  if (status.problems.length) say("notice", asOf, "Updating has failed, so they may be out of date. The cause is at the end of this page.");
+  if (status.problems.length)
+    say("notice", asOf, "Updating has failed, so they may be out of date. The cause is at the end of this page.");
   else say("notice", isBehind && `${asOf} Sales that changed since then are not counted yet.`);
   byId("notice").classList.toggle("bad", status.problems.length > 0);
 

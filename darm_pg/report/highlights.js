@@ -36,7 +36,14 @@ function card(pair) {
   return element(
     "li",
     {},
-    element("h3", {}, `${percent(pair.share)} of baskets with `, productLinks(pair.left), " also hold ", productLinks(pair.right)),
+    element(
+      "h3",
+      {},
+      `${percent(pair.share)} of baskets with `,
+      productLinks(pair.left),
+      " also hold ",
+      productLinks(pair.right),
+    ),
     element("div", { class: "bars" }, bar("Those baskets", pair.share, "strong"), bar("All baskets", pair.y / pair.n)),
     element(
       "p",

@@ -8,15 +8,23 @@ function drawLookup({ shop, choices, product, matches, wanted }) {
   const quoted = `“${choices.search ?? choices.item}”`;
   if (product) {
     byId("lookup-title").replaceChildren(element("span", {}, productName(product)));
-    say("lookup-about", aboutProduct(shop, product), matches.length > 1 && "These also match:");
+    say("lookup-about", aboutProduct(shop, product));
   } else if (matches.length) {
     say("lookup-title", `${whole(matches.length)} products match ${quoted}`);
-    say("lookup-about", "Choose one, or read on for all of them together.");
+    say("lookup-about", "The findings below are for all of them together.");
   } else {
     say("lookup-title", `No product matches ${quoted}`);
-    say("lookup-about", `This page knows all ${counted(products.length, "product")} in these baskets. Try fewer words.`);
+    say(
+      "lookup-about",
+      `This page knows all ${counted(products.length, "product")} in these baskets. Try fewer words.`,
+    );
   }
-  drawMatches(shop, matches.filter(one => one !== product), MATCHES_SHOWN);
+  drawMatches(
+    shop,
+    matches.filter(one => one !== product),
+    product ? "Similar names:" : "Choose one:",
+    MATCHES_SHOWN,
+  );
 }
 
 function aboutProduct(shop, product) {
@@ -26,14 +34,16 @@ function aboutProduct(shop, product) {
   return `It is in ${counted(count, "basket")}, or ${percent(count / shop.baskets)} of all${worth}.`;
 }
 
-function drawMatches(shop, matches, count) {
+function drawMatches(shop, matches, lead, count) {
   const links = matches
     .slice(0, count)
     .map(product => productLink(product, " ", element("small", {}, `in ${counted(shop.count(product), "basket")}`)));
   function onclick() {
-    drawMatches(shop, matches, count + 50);
+    drawMatches(shop, matches, lead, count + 50);
     byId("matches").querySelectorAll("a")[count].focus();
   }
   const more = matches.length > count ? [element("button", { onclick }, `${whole(matches.length - count)} more`)] : [];
-  byId("matches").replaceChildren(...[...links, ...more].map(one => element("li", {}, one)));
+  byId("matches").replaceChildren(
+    ...(links.length ? [lead, ...links, ...more] : []).map(one => element("li", {}, one)),
+  );
 }

@@ -1,8 +1,13 @@
 // Draws the page for the choices in its address, and connects the controls.
 
 const NO_SEGMENT = {
-  name: null, baskets: 0, line: 1, items: [], findings: { pairs: [], larger: [], changes: [] },
-  totals: { changes: 0 }, left_out: { pairs: {}, larger: {} },
+  name: null,
+  baskets: 0,
+  line: 1,
+  items: [],
+  findings: { pairs: [], larger: [], changes: [] },
+  totals: { changes: 0 },
+  left_out: { pairs: {}, larger: {} },
 };
 
 // `wanted` is the set of products that were looked up, or undefined if none were.
@@ -35,18 +40,24 @@ function aboutShop(shop) {
     shop.name !== null && `${facts.segment_column} ${shop.name}: `,
     `${counted(shop.baskets, "basket")} and ${counted(shop.stock.size, "product")}`,
     start && end ? `, from ${day(start)} to ${day(end)}` : updated && `, as of ${day(updated)}`,
-  ].filter(Boolean).join("");
+  ]
+    .filter(Boolean)
+    .join("");
 }
 
 function connectControls() {
   for (const id of ["search", "baskets", "customers"]) {
     byId(id).oninput = () => choose({ [id]: byId(id).value || null, ...(id === "search" && { item: null }) }, id);
   }
-  for (const id of ["segment", "show", "sort", "repeats", "moved"]) byId(id).onchange = () => choose({ [id]: byId(id).value });
+  for (const id of ["segment", "show", "sort", "repeats", "moved"])
+    byId(id).onchange = () => choose({ [id]: byId(id).value });
   byId("print").onclick = () => print();
   byId("copy-link").onclick = async ({ target }) => {
     const copying = navigator.clipboard?.writeText(location.href) ?? Promise.reject();
-    target.textContent = await copying.then(() => "Link copied", () => "Copy it from the address bar");
+    target.textContent = await copying.then(
+      () => "Link copied",
+      () => "Copy it from the address bar",
+    );
     setTimeout(() => (target.textContent = "Copy link"), 3000);
   };
   addEventListener("popstate", () => {
@@ -66,13 +77,16 @@ function describeModel() {
   byId("segment-title").textContent = facts.segment_column;
   const byName = new Intl.Collator("en", { numeric: true }).compare;
   const segments = [...facts.segments].sort((a, b) => byName(a.name, b.name));
-  for (const { name, baskets } of segments) byId("segment").add(new Option(`${name} (${counted(baskets, "basket")})`, name));
+  for (const { name, baskets } of segments)
+    byId("segment").add(new Option(`${name} (${counted(baskets, "basket")})`, name));
   byId("customers-label").hidden = !hasCustomers;
   byId("value-entry").hidden = !hasValues;
   byId("value-column").textContent = facts.value_column;
   say(
     "customers-entry",
-    hasCustomers ? `How many different values of ${facts.spread_column} are behind the baskets.` : "This page does not count them.",
+    hasCustomers
+      ? `How many different values of ${facts.spread_column} are behind the baskets.`
+      : "This page does not count them.",
     "A finding with few baskets and a huge lift is often one customer's habit.",
   );
 }

@@ -1,6 +1,12 @@
 // Finds products by name or code. All words must be in one product, and whole words come before fragments.
 
-const folded = text => text.normalize("NFKD").replace(/[\u0300-\u036f]/g, "").toLowerCase().replace(/\s+/g, " ").trim();
+const folded = text =>
+  text
+    .normalize("NFKD")
+    .replace(/[\u0300-\u036f]/g, "")
+    .toLowerCase()
+    .replace(/\s+/g, " ")
+    .trim();
 const spaced = text => ` ${text.replace(/[^\p{L}\p{N}\p{M}]+/gu, " ").trim()} `;
 
 let searchIndex;

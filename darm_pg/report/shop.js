@@ -19,11 +19,21 @@ class Finding {
   constructor(left, right, n, x, y, z, customers, price) {
     Object.assign(this, { left, right, n, x, y, z, customers, price });
   }
-  get share() { return this.z / this.x; }
-  get lift() { return (this.n * this.z) / (this.x * this.y); }
-  get extra() { return (this.n * this.z - this.x * this.y) / this.n; }
-  get worth() { return this.extra * this.price; }
-  reversed() { return new Finding(this.right, this.left, this.n, this.y, this.x, this.z, this.customers, this.price); }
+  get share() {
+    return this.z / this.x;
+  }
+  get lift() {
+    return (this.n * this.z) / (this.x * this.y);
+  }
+  get extra() {
+    return (this.n * this.z - this.x * this.y) / this.n;
+  }
+  get worth() {
+    return this.extra * this.price;
+  }
+  reversed() {
+    return new Finding(this.right, this.left, this.n, this.y, this.x, this.z, this.customers, this.price);
+  }
 }
 
 const holdsAny = (row, wanted) => row.left.some(one => wanted.has(one)) || row.right.some(one => wanted.has(one));
@@ -53,7 +63,11 @@ class Shop {
       ([left, right, x, y, z, customers]) =>
         new Finding(side(left), side(right), this.baskets, x, y, z, customers, this.#price(side(right))),
     );
-    this.changes = segment.findings.changes.map(change => ({ ...change, left: side(change.left), right: side(change.right) }));
+    this.changes = segment.findings.changes.map(change => ({
+      ...change,
+      left: side(change.left),
+      right: side(change.right),
+    }));
   }
 
   count(product) {

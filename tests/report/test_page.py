@@ -217,7 +217,7 @@ def test_changes_show_before_after_and_why(darm, conn, opened):
     page = opened()
     expect(page.locator("#changes-about")).to_contain_text("Another 1 crossed only because the minimum itself moved")
     for moved, row in {
-        "up": ["honey", "oats", "under 10 → 10", "– → 100.0%", "Bought together more"],
+        "up": ["honey", "oats", "under 10 → 10", "? → 100.0%", "Bought together more"],
         "down": ["brie", "figs", "12 → 7", "100.0% → 100.0%", "Bought together less"],
         "line": ["gin", "tonic", "9 → 9", "100.0% → 100.0%", "The minimum fell from 10 to 9 baskets"],
     }.items():
