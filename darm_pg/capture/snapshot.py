@@ -14,10 +14,11 @@ from darm_pg.capture.feed import CapturedFeed, Feed
 from darm_pg.capture.handover import hand_over
 from darm_pg.capture.interruption import interruption
 from darm_pg.capture.survey import Survey, survey
-from darm_pg.capture.tables import CaptureBroken, Fingerprint
+from darm_pg.capture.tables import Fingerprint
 from darm_pg.db.connection import Connection, Database, Quoted, joined, scalar
 from darm_pg.db.liveness import guard
 from darm_pg.errors import DarmError, DatabaseError
+from darm_pg.models.definition import CaptureBroken
 from darm_pg.models.model import Model, find_model, load_model, lock_table
 
 Result = TypeVar("Result")

@@ -8,15 +8,11 @@ from typing import Any, NamedTuple
 from psycopg.rows import class_row
 
 from darm_pg.db.connection import Connection, scalar
-from darm_pg.errors import DarmError
+from darm_pg.models.definition import CaptureBroken
 from darm_pg.models.model import Model
 from darm_pg.models.source import Tracked
 
 Fingerprint = dict[str, Any]
-
-
-class CaptureBroken(DarmError):
-    """The source has changed in a way that only its owner can resolve."""
 
 
 class SurveyedTable(NamedTuple):

@@ -12,6 +12,7 @@ from darm_pg.db.connection import Connection, Quoted, joined, scalar
 from darm_pg.db.publications import refuse_published
 from darm_pg.errors import DarmError, UsageError
 from darm_pg.models.model import Model
+from darm_pg.models.telling import telling_tables
 
 MEASURES = ("support", "confidence", "lift", "leverage", "conviction")
 _ARRAY = 'text[] COLLATE "C"'
@@ -175,7 +176,8 @@ def check_reader(conn: Connection, model: Model, audience: str, role: str) -> No
     readable = scalar(
         conn,
         """WITH RECURSIVE self AS (SELECT oid AS role FROM pg_roles WHERE pg_has_role(%(role)s, oid, 'MEMBER')),
-           source AS (SELECT t.oid FROM darm.capture c, darm.captured_tables(c.id) t WHERE c.table_name = %(table)s),
+           source AS (
+               SELECT t.oid FROM darm.capture c, darm.captured_tables(c.id) t WHERE c.table_name = ANY (%(tables)s)),
            telling AS (
                SELECT oid FROM pg_class
                WHERE relkind IN ('r', 'p', 'v', 'm')
@@ -190,7 +192,7 @@ def check_reader(conn: Connection, model: Model, audience: str, role: str) -> No
            SELECT 'darm.' || proname FROM self, pg_proc
            WHERE (pronamespace, proname) = ('darm'::regnamespace, 'recommend')
              AND has_function_privilege(role, oid, 'EXECUTE')""",
-        {"role": role, "table": str(model.source.tracked[0].table), "marks": other_marks},
+        {"role": role, "tables": telling_tables(conn, model.source), "marks": other_marks},
     )
     if readable:
         raise DarmError(

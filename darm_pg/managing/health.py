@@ -12,10 +12,10 @@ from psycopg.rows import class_row
 
 from darm_pg.capture.interruption import interruption
 from darm_pg.capture.survey import Survey, survey
-from darm_pg.capture.tables import CaptureBroken
 from darm_pg.db.connection import Connection, Database, scalar, translated_errors
 from darm_pg.db.publications import REMEDY, unaccepted_publications
 from darm_pg.errors import DatabaseError, UsageError
+from darm_pg.models.definition import CaptureBroken
 from darm_pg.models.model import Model, load_model, lock_table, model_names
 from darm_pg.results.runs import Mode
 

@@ -77,6 +77,14 @@ def find_column(conn: Connection, table: Relation, name: str, option: str) -> Co
     return Column(found, Quoted(type_name), _base_type(conn, type_oid), collation and Quoted(collation))
 
 
+def has_unique_key(conn: Connection, table: Quoted, columns: Sequence[str]) -> bool:
+    """Whether some of these columns have a unique index."""
+    query = """SELECT true FROM pg_index
+               WHERE indrelid = to_regclass(%s) AND indisunique AND indisvalid AND indkey[:indnkeyatts - 1]
+                   <@ ARRAY(SELECT attnum FROM pg_attribute WHERE attrelid = indrelid AND attname = ANY (%s))"""
+    return bool(scalar(conn, query, [table, list(columns)]))
+
+
 def _base_type(conn: Connection, type_oid: int) -> Quoted:
     while underlying := scalar(conn, "SELECT typbasetype FROM pg_type WHERE oid = %s", [type_oid]):
         type_oid = underlying

@@ -27,6 +27,10 @@ _FUNCTIONS_PRINT = r"""
     FROM called, pg_get_functiondef(oid) definition"""
 
 
+class CaptureBroken(DarmError):
+    """The source has changed in a way that only its owner can resolve."""
+
+
 def use_search_path(conn: Connection, search_path: Sequence[Quoted]) -> None:
     """For the rest of the transaction. PostgreSQL's own names always come first."""
     conn.execute(search_path_setting(search_path))
@@ -47,18 +51,20 @@ def definition_print(conn: Connection, source: Source, model: str) -> str | None
     alter = f"darm-pg alter {shlex.quote(model)}"
     for view in source.views:
         if not (current := current_view(conn, view.view)):
-            raise DarmError(
+            raise CaptureBroken(
                 f"The view {view.view} no longer exists. Restore it, re-point the model with `{alter} --table VIEW`, "
                 "or drop the model."
             )
         if current != view:
-            raise DarmError(f"The view {view.view} was replaced, or a name in it changed. To follow it, run: {alter}")
+            raise CaptureBroken(
+                f"The view {view.view} was replaced, or a name in it changed. To follow it, run: {alter}"
+            )
     if not source.functions:
         return None
     names = {"functions": list(source.functions), "path": list(source.search_path)}
     ((digest, closed),) = conn.execute(_FUNCTIONS_PRINT, names).fetchall()
     if closed:  # PostgreSQL would pass over it in silence, and might find another operator.
-        raise DarmError(
+        raise CaptureBroken(
             f"The functions of {source.name} look names up in schema {closed}, which this role may not use. "
             f"Have its owner run: GRANT USAGE ON SCHEMA {closed} TO {scalar(conn, 'SELECT quote_ident(current_user)')}"
         )

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import psycopg
 from psycopg import sql
 
-from darm_pg.db.connection import Connection, Quoted, joined, rolled_back, scalar
+from darm_pg.db.connection import Connection, Quoted, joined, rolled_back
 from darm_pg.errors import UsageError
 from darm_pg.models import printed
-from darm_pg.models.catalog import Relation, find_column, find_relation, key_type
+from darm_pg.models.catalog import Relation, find_column, find_relation, has_unique_key, key_type
 from darm_pg.models.definition import use_search_path
 from darm_pg.models.filters import WHAT_WORKS, Changeable, as_predicate, probing
 from darm_pg.models.flattening import Flattened, Joined, equated_columns
@@ -67,9 +67,7 @@ def _aliases(*texts: str) -> set[str]:
 
 
 def _require_unique_key(flat: Flattened, table: Joined) -> None:
-    query = """SELECT true FROM pg_index WHERE indrelid = %s AND indisunique AND indisvalid AND indkey[:indnkeyatts - 1]
-                   <@ ARRAY(SELECT attnum FROM pg_attribute WHERE attrelid = indrelid AND attname = ANY (%s))"""
-    if not scalar(flat.conn, query, [table.table.oid, [reference.column for reference in equated_columns(table)]]):
+    if not has_unique_key(flat.conn, table.table.name, [reference.column for reference in equated_columns(table)]):
         flat.refuse(
             f"a LEFT JOIN to columns of {table.table.name} that are not a unique key",
             "Use an inner join, or give those columns a unique index.",

@@ -160,6 +160,16 @@ class Source(NamedTuple):
         """Whether the two differ at most in parts of their views that neither uses."""
         return self._replace(views=()) == other._replace(views=())
 
+    def rooted_at(self, root: Table) -> tuple[Table, ...]:
+        """The same tree, hanging from another table of an inner join."""
+        by_alias = {table.alias: table for table in self.tables}
+        path, child = [root._replace(links=())], root
+        while child.parent:
+            parent = by_alias[child.parent]
+            path.append(parent._replace(links=tuple(Link(link.parent, link.own) for link in child.links)))
+            child = parent
+        return (*path, *(table for table in self.tables if all(table.alias != step.alias for step in path)))
+
     def in_segment(self, name: str) -> Source:
         """One segment's rows, as a source without segments."""
         assert self.segment

@@ -38,9 +38,11 @@ class SourceQueries:
     def __init__(self, snapshot: Snapshot) -> None:
         source = snapshot.model.source
         self.snapshot = snapshot
-        self.tables = {table.alias: TableQueries(table, snapshot.feeds[table.name]) for table in source.tables}
-        rows = {name: feed.backlog.table_rows if len(self.tables) > 1 else 0 for name, feed in snapshot.feeds.items()}
+        is_joined = len(source.tables) > 1
+        rows = {name: feed.backlog.table_rows if is_joined else 0 for name, feed in snapshot.feeds.items()}
         shape = self.shape = shape_of(source, rows, working_bytes(snapshot.database.memory) // _BYTES_PER_LOOKUP_ROW)
+        tables = shape.named_lines.tables + (shape.heads.tables if shape.heads else ())
+        self.tables = {table.alias: TableQueries(table, snapshot.feeds[table.name]) for table in tables}
         self.lines = PartQueries(shape.lines, self.tables)
         self.heads = shape.heads and PartQueries(shape.heads, self.tables)
         self.lookup = shape.lookup and PartQueries(shape.lookup, self.tables)

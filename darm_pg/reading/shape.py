@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from darm_pg.models.catalog import INTEGERS
-from darm_pg.models.source import Expression, Link, Source, Table, ValueType
+from darm_pg.models.source import Expression, Source, Table, ValueType
 
 # A lookup's values come back to the server as text, which must give the same value again.
 _LOOKUP_TYPES = {*INTEGERS, "text", "character varying", "uuid"}
@@ -80,7 +80,7 @@ def shape_of(source: Source, table_rows: Mapping[str, int], most_lookup_rows: in
     inner = [table for table in source.tables if table.join == "inner"]
     if source.item.is_array:
         inner = [table for table in inner if table.alias in source.item.aliases] or inner
-    tables = _rooted(source.tables, max(inner, key=lambda table: table_rows[table.name]))
+    tables = source.rooted_at(max(inner, key=lambda table: table_rows[table.name]))
     lines = Part(tables, source.conditions, source.keys, (), source.item, source.time, source.segment, source.value)
     heads = None
     for child in sorted(lines.children(lines.root), key=lambda table: -table_rows[table.name]):
@@ -90,17 +90,6 @@ def shape_of(source: Source, table_rows: Mapping[str, int], most_lookup_rows: in
     if (split := _without_lookup(lines)) and all(table_rows[t.name] <= most_lookup_rows for t in split[1].tables[1:]):
         return Shape(split[0], heads, split[1])
     return Shape(lines, heads, None)
-
-
-def _rooted(tables: tuple[Table, ...], root: Table) -> tuple[Table, ...]:
-    """The same tree, hanging from another table of an inner join."""
-    by_alias = {table.alias: table for table in tables}
-    path, child = [root._replace(links=())], root
-    while child.parent:
-        parent = by_alias[child.parent]
-        path.append(parent._replace(links=tuple(Link(link.parent, link.own) for link in child.links)))
-        child = parent
-    return (*path, *(table for table in tables if all(table.alias != step.alias for step in path)))
 
 
 def _branch(part: Part, top: Table) -> set[str]:

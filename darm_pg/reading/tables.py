@@ -148,7 +148,8 @@ class TableQueries:
         names = [Quoted(f"key_{place}") for place in places]
         relation = self.feed.union(members)
         if len(places) == 1:  # One index scan for all values is quicker.
-            return self.passing(relation, sql.SQL("{} ANY (ARRAY(SELECT {} FROM listed))").format(*tests, *names))
+            is_listed = sql.SQL("{} ANY (ARRAY(SELECT DISTINCT {} FROM listed))").format(*tests, *names)
+            return self.passing(relation, is_listed)
         found = self.passing(relation, *(sql.SQL("{} wanted.{}").format(*p) for p in zip(tests, names, strict=True)))
         probes = "SELECT found.* FROM (SELECT DISTINCT {} FROM listed) wanted, LATERAL ({} OFFSET 0) found"
         return sql.SQL(probes).format(joined(names), found)
