@@ -16,6 +16,7 @@ SECTIONS = (
     "worst_case",
     "miner",
     "layouts",
+    "views",
     "features",
     "loading",
     "report",

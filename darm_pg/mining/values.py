@@ -100,8 +100,8 @@ class Values:
         return order
 
     def texts(self, *, integers: bool = False) -> list[str]:
-        data = self.data.tobytes()
-        pieces = (data[at : at + size] for at, size in zip(self.starts.tolist(), self.lengths.tolist(), strict=True))
-        if integers:
-            return [str(int.from_bytes(piece, "big", signed=True)) for piece in pieces]
-        return [piece.decode() for piece in pieces]
+        if integers and len(self):
+            digits = self.take(np.arange(len(self))).data  # All have the width of their type.
+            return list(map(str, digits.view(f">i{self.lengths[0]}").tolist()))
+        data, ends = self.data.tobytes(), self.starts + self.lengths
+        return [data[start:end].decode() for start, end in zip(self.starts.tolist(), ends.tolist(), strict=True)]

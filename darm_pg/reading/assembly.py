@@ -72,20 +72,13 @@ class Assembly:
 
     def whole(self) -> Tally:
         """The baskets that the `after` weights give, with their items in no order."""
-        if self._terms.is_array and self._after.min(initial=0) < 0:
-            taken_away, left = self._differences(np.zeros_like(self._after), self._after)
-            if len(taken_away):
-                raise Inconsistent
-            return left
         baskets, copies = self._net(self._new, self._after)
         values = self._values(self._new, self._after, copies)
         return Tally(baskets if (copies == 1).all() else _repeated(baskets, copies), self._by_segment(copies), values)
 
     def changes(self) -> tuple[Baskets, Tally]:
         """The deleted baskets, and the inserted ones with the changes in the totals. A changed basket is in both."""
-        return self._differences(self._before, self._after)
-
-    def _differences(self, before: Int32s, after: Int32s) -> tuple[Baskets, Tally]:
+        before, after = self._before, self._after
         if self._terms.is_array:
             before, after = np.maximum(before - after, 0), np.maximum(after - before, 0)
         (old, old_copies), (new, new_copies) = self._net(self._old, before), self._net(self._new, after)

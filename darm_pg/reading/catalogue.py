@@ -16,6 +16,19 @@ from darm_pg.native.arrays import Int32s, Int64s
 _BYTES_PER_NAME = 150
 
 
+class Distinct:
+    """Numbers the spellings as they are met."""
+
+    def __init__(self) -> None:
+        self.values = Values.concatenate([])
+
+    def codes(self, spellings: Values) -> Int32s:
+        seen, both = len(self.values), Values.concatenate([self.values, spellings])
+        positions, firsts = both.factorize()
+        self.values = both.take(firsts)
+        return positions[seen:]
+
+
 class Catalogue:
     """Names by code, for the values that are met. `known` is asked only if equal values can differ in spelling."""
 
@@ -27,24 +40,23 @@ class Catalogue:
         excluded: Sequence[str] = (),
     ) -> None:
         self._conn, self._type, self._known = conn, kind, cache(lambda: list(known()))
-        self._seen, self._seen_codes = Values.concatenate([]), np.empty(0, np.int32)
+        self._seen, self._seen_codes = Distinct(), np.empty(0, np.int32)
         self.names: list[str] = []
         self._codes = dict.fromkeys(excluded, -1)
 
     @property
     def size(self) -> int:
         """About the bytes that it holds."""
-        return 4 * len(self._seen.data) + _BYTES_PER_NAME * len(self._seen)
+        return 4 * len(self._seen.values.data) + _BYTES_PER_NAME * len(self._seen.values)
 
     def codes(self, spellings: Values) -> Int32s:
         """Each spelling's code, or -1 if it is excluded. New values get the next codes."""
         if not len(spellings):
             return np.empty(0, np.int32)
-        seen, both = len(self._seen), Values.concatenate([self._seen, spellings])
-        positions, firsts = both.factorize()
-        names = both.take(firsts[seen:]).texts(integers=self._type.form == "integer")
-        self._seen, self._seen_codes = both.take(firsts), np.append(self._seen_codes, self.codes_of_names(names))
-        return self._seen_codes[positions[seen:]]
+        positions, seen = self._seen.codes(spellings), self._seen.values
+        names = seen.take(np.arange(len(self._seen_codes), len(seen))).texts(integers=self._type.form == "integer")
+        self._seen_codes = np.append(self._seen_codes, self.codes_of_names(names))
+        return self._seen_codes[positions]
 
     def codes_of_names(self, names: Sequence[str]) -> Int32s:
         """A value keeps the spelling under which it is known, or else was first met."""

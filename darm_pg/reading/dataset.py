@@ -124,17 +124,15 @@ class Dataset:
 
 
 @contextmanager
-def read_dataset(
-    snapshot: Snapshot, window: Window | None, known: Known = NONE_KNOWN, *, at_last_run: bool = False
-) -> Iterator[Dataset]:
+def read_dataset(snapshot: Snapshot, window: Window | None, known: Known = NONE_KNOWN) -> Iterator[Dataset]:
     queries = SourceQueries(snapshot)
     naming = Naming(queries, known)
     with reading(snapshot):
-        slices = all_slices(queries, window, at_last_run=at_last_run)
+        slices = all_slices(queries, window)
         with engine_for(snapshot, len(slices)) as engine:
             step(f"Reading {snapshot.model.source.name}")
             codes, pieces = _read(engine, queries.shape, naming, slices)
-            terms = naming.terms(before=at_last_run, after=not at_last_run)
+            terms = naming.terms()
             step("Forming baskets")
             with threads_within(engine.task_bytes // (1 + terms.name_count * _PER_NAME_AND_THREAD)):
                 blocks, summaries = _unzipped(_assembled(engine, queries.shape, codes, terms, pieces))

@@ -33,7 +33,7 @@ def rows_holding(
 
     if not queries.key:
         with reading(snapshot), Readers(snapshot, MAX_CONNECTIONS) as readers:
-            slices = [selected(one.rows, holds(Quoted("item"))) for one in whole_part(queries, lines)]
+            slices = [selected(one.query, holds(Quoted("item"))) for one in whole_part(queries, lines)]
             packed = [wire.packed(lines, rows, 0, 1, window) for rows in slices]
             return [row for sent in readers.results(packed) for row in sent]
 

@@ -16,7 +16,7 @@ from darm_pg.mining.baskets import Baskets
 from darm_pg.native.arrays import Int32s, Int64s
 from darm_pg.reading import wire
 from darm_pg.reading.assembly import Terms
-from darm_pg.reading.catalogue import Catalogue
+from darm_pg.reading.catalogue import Catalogue, Distinct
 from darm_pg.reading.fetching import run_query
 from darm_pg.reading.parts import PartQueries
 from darm_pg.reading.queries import SourceQueries, array_text
@@ -51,22 +51,21 @@ class Naming:
         self._queries, conn, source = queries, queries.snapshot.conn, queries.snapshot.model.source
         self.names = Catalogue(conn, source.item_type, known.items, source.excluded)
         self.segments = Catalogue(conn, source.segment.type, known.segments) if source.segment else None
-        assert queries.shape.lines.item
-        self._sent = Catalogue(conn, queries.shape.lines.item.type) if queries.lookup else self.names
+        self._asked = Distinct()
+        """The values that the lookup goes by."""
 
     def codes(self, spellings: Spellings) -> Codes:
-        items = self._sent.codes(spellings.items)
+        items = (self._asked if self._queries.lookup else self.names).codes(spellings.items)
         self._check_memory()
         return Codes(items, self.segments.codes(spellings.segments) if self.segments else np.empty(0, np.int32))
 
-    def terms(self, *, before: bool = False, after: bool = True) -> Terms:
-        """Call it within `reading`, once all rows have their codes, and say which states are to be formed."""
+    def terms(self, *, before: bool = False) -> Terms:
+        """Call it within `reading`, once all rows have their codes. With `before`, old baskets can be formed too."""
         queries, lookups = self._queries, []
         if queries.lookup:
             if before and queries.has_lookup_changed:
                 lookups.append(self._looked_up(queries.lookup, before=True))
-            if after or not lookups:
-                lookups.append(self._looked_up(queries.lookup, before=False))
+            lookups.append(self._looked_up(queries.lookup, before=False))
         most, segments = queries.snapshot.model.settings.max_basket_size, len(self._segment_names)
         return Terms(queries.shape.lines.is_array, most, len(self.names.names), segments, tuple(lookups))
 
@@ -81,8 +80,9 @@ class Naming:
         return list(self.segments.names) if self.segments else [None]
 
     def _looked_up(self, lookup: PartQueries, *, before: bool) -> Baskets:
-        sent, item, values = self._queries.shape.lines.item, lookup.columns[Quoted("item")], self._sent.names
+        sent, item = self._queries.shape.lines.item, lookup.columns[Quoted("item")]
         assert sent
+        values = self._asked.values.texts(integers=sent.type.form == "integer")
         asked = sql.SQL(
             "SELECT * FROM unnest(array_append({}, NULL)) WITH ORDINALITY AS asked ({}, darm_position)"
         ).format(sent.type.cast(sql.Literal(array_text(values)), array=True), sql.Identifier(sent.reads[0].column))

@@ -66,9 +66,9 @@ class PartQueries:
             required=all_of([Quoted(f"{name} IS DISTINCT FROM NULL") for name in required + ["item"] * part.is_array]),
         )
 
-    def changes(self, slice_bytes: int | None = None) -> list[Weighted]:
+    def changes(self) -> list[Weighted]:
         """What must be added to the present rows to give those of the last run."""
-        changes = [one._replace(rows=self.joined(one.rows, before=True)) for one in self.root.logged(slice_bytes)]
+        changes = [one._replace(rows=self.joined(one.rows, before=True)) for one in self.root.logged()]
         if affected := self.affected(self.top_tables):
             changes += [Weighted(self.joined(affected, before=True), 1), Weighted(self.joined(affected), -1)]
         return changes

@@ -15,7 +15,7 @@ from darm_pg.reading import wire
 from darm_pg.reading.fetching import run_query
 from darm_pg.reading.parts import PartQueries, selected
 from darm_pg.reading.queries import SourceQueries
-from darm_pg.reading.tables import Query, Weighted, union
+from darm_pg.reading.tables import Query, union
 
 SLICE_BYTES = 8 << 20
 # Up to this share of the heads, finding their lines through an index beats reading all lines.
@@ -31,19 +31,15 @@ class Slice(NamedTuple):
     """About its rows' bytes, once they are decompressed and joined."""
 
 
-def all_slices(queries: SourceQueries, window: Window | None, *, at_last_run: bool = False) -> list[Slice]:
-    """All rows that count. The logs can take them back to the last run."""
+def all_slices(queries: SourceQueries, window: Window | None) -> list[Slice]:
+    """Queries that send all rows that count."""
     rows = {part: whole_part(queries, part) for part in queries.parts}
-    if at_last_run:
-        rows = {part: present + part.changes(SLICE_BYTES) for part, present in rows.items()}
-    elif (
-        queries.heads and (few := _lines_of_few_heads(queries, queries.heads, rows[queries.lines], window)) is not None
-    ):
+    if queries.heads and (few := _lines_of_few_heads(queries, queries.heads, rows[queries.lines], window)) is not None:
         rows[queries.lines] = few
-    return [Slice(wire.packed(part, one.rows, 0, one.weight, window), one.size) for part in rows for one in rows[part]]
+    return [one._replace(query=wire.packed(part, one.query, 0, 1, window)) for part in rows for one in rows[part]]
 
 
-def whole_part(queries: SourceQueries, part: PartQueries) -> list[Weighted]:
+def whole_part(queries: SourceQueries, part: PartQueries) -> list[Slice]:
     """The present rows, in ranges of the root's pages."""
     slices = part.root.feed.present(SLICE_BYTES)
     conn, sampled = queries.snapshot.conn, slices[:: math.ceil(len(slices) / _SAMPLED_SLICES) or 1]
@@ -52,8 +48,7 @@ def whole_part(queries: SourceQueries, part: PartQueries) -> list[Weighted]:
     if growth > 1.5:
         slices = part.root.feed.present(int(SLICE_BYTES / growth))
     return [
-        Weighted(part.joined(part.root.passing(one.relation), is_slice=True), 1, int(one.size * growth))
-        for one in slices
+        Slice(part.joined(part.root.passing(one.relation), is_slice=True), int(one.size * growth)) for one in slices
     ]
 
 
@@ -82,8 +77,8 @@ def _fan_out(conn: Connection, part: PartQueries, slices: list[Rows]) -> float:
 
 
 def _lines_of_few_heads(
-    queries: SourceQueries, heads: PartQueries, scans: list[Weighted], window: Window | None
-) -> list[Weighted] | None:
+    queries: SourceQueries, heads: PartQueries, scans: list[Slice], window: Window | None
+) -> list[Slice] | None:
     """None unless few heads count and an index finds their lines."""
     conn, total = queries.snapshot.conn, heads.root.feed.backlog.table_rows
     if not (scans and queries.lines.is_indexed(queries.key)):
@@ -99,4 +94,4 @@ def _lines_of_few_heads(
         return None
     size = sum(one.size for one in scans)
     probes = queries.lines.with_keys(queries.key, found.lists)
-    return [Weighted(rows, 1, size * count // total) for rows, count in zip(probes, found.sizes, strict=True)]
+    return [Slice(rows, size * count // total) for rows, count in zip(probes, found.sizes, strict=True)]

@@ -30,7 +30,6 @@ class Weighted(NamedTuple):
 
     rows: Query
     weight: int
-    size: int = 0
 
 
 def all_of(conditions: Sequence[Query]) -> Query:
@@ -86,9 +85,9 @@ class TableQueries:
         fence = Quoted("" if all(one.column for one in tested) else " OFFSET 0")
         return sql.SQL("SELECT * FROM ({}{}) {} WHERE {}").format(rows, fence, self.alias, condition)
 
-    def logged(self, slice_bytes: int | None = None) -> list[Weighted]:
-        signed = ((self.feed.deleted(slice_bytes), 1), (self.feed.inserted(slice_bytes), -1))
-        return [Weighted(self.passing(one.relation), weight, one.size) for parts, weight in signed for one in parts]
+    def logged(self) -> list[Weighted]:
+        signed = ((self.feed.deleted(), 1), (self.feed.inserted(), -1))
+        return [Weighted(self.passing(self.feed.union(parts)), weight) for parts, weight in signed if parts]
 
     def at_last_run(self, present: Query) -> Query:
         """Some of the present rows, with the changes undone. Deleted rows come back whether wanted or not."""
@@ -96,7 +95,7 @@ class TableQueries:
             return present
         weighted = [
             sql.SQL("SELECT *, {} AS darm_weight FROM ({}) one").format(weight, rows)
-            for rows, weight, _ in [Weighted(present, 1), *self.logged()]
+            for rows, weight in [Weighted(present, 1), *self.logged()]
         ]
         columns = joined([sql.Identifier(column.name) for column in self.feed.columns])
         return sql.SQL(_NETTED).format(columns=columns, weighted=union(weighted))

@@ -1,10 +1,17 @@
 """A filter or a view selects the rows that the same SQL selects in its creator's session, and is resolved only once."""
 
+import gzip
+from pathlib import Path
+
 import psycopg
 import pytest
 
 import darm_pg
 from darm_pg import DarmError
+from darm_pg.db.connection import Database
+from darm_pg.managing.upgrading import install
+from darm_pg.models.model import load_model
+from darm_pg.models.resolve import resolve
 from tests.support.accounts import accounts
 from tests.support.capturing import PLAIN, THRESHOLDS, scalar
 from tests.support.oracle import LINES, assert_exact, table_baskets
@@ -75,6 +82,18 @@ def test_alter_leaves_an_unchanged_filter_and_the_history_alone(darm, conn, wher
         assert darm.alter("m", **options).run.baskets_read == 0
         assert scalar(conn, history) == changes > 0
         assert scalar(conn, "SELECT filter FROM darm.models") == printed
+
+
+def test_a_source_of_the_first_release_becomes_what_its_options_resolve_to(empty_dsn):
+    with psycopg.connect(empty_dsn) as conn:
+        conn.execute(gzip.decompress((Path(__file__).parents[1] / "dumps/0.1.0.sql.gz").read_bytes()))
+    with Database(empty_dsn) as database:
+        install(database)
+        for name in ("lines", "arrays", "header"):
+            with database.transaction() as conn:
+                model = load_model(conn, name)
+            settings, source = resolve(database, model.settings)
+            assert (settings, source._replace(time_zone="")) == (model.settings, model.source._replace(time_zone=""))
 
 
 def test_a_missing_temporary_privilege_is_named(empty_dsn):

@@ -15,8 +15,17 @@ import pytest
 import darm_pg
 from darm_pg import DarmError
 from darm_pg.reading import cluster, dataset, slicing
-from tests.reading.test_memory_budget import fill_scattered
-from tests.support.oracle import LINES, assert_exact, assert_stored_invariant, fill, itemsets, table_baskets
+from tests.reading.test_memory_budget import CUSTOMERS, fill_scattered
+from tests.support.oracle import (
+    LINES,
+    assert_exact,
+    assert_segments_exact,
+    assert_stored_invariant,
+    fill,
+    itemsets,
+    table_baskets,
+)
+from tests.support.schemas import recount
 
 
 class Cluster:
@@ -99,6 +108,33 @@ def test_a_build_under_writes_survives_the_loss_of_a_worker(dask, dsn, conn, dar
             assert "escaped" not in darm.run()[0].reason
             assert_exact(conn, "m", table_baskets(conn), min_count=8)
             assert_stored_invariant(conn, "m", table_baskets(conn))
+
+
+def test_rows_that_are_read_again_in_another_order_keep_their_items(dask, dsn, conn, monkeypatch):
+    conn.execute(
+        """ALTER TABLE lines ADD day date; UPDATE lines SET day = current_date - abs(hashtext(ctid::text)) % 300;
+           CREATE TABLE shuffled AS SELECT * FROM lines ORDER BY md5(ctid::text);
+           CREATE INDEX ON shuffled (day); ANALYZE"""
+    )
+
+    def change_the_plan_and_lose_a_worker():
+        for scan in ("seqscan", "tidscan", "bitmapscan"):
+            conn.execute(f"ALTER DATABASE {conn.info.dbname} SET enable_{scan} = off")
+        dask.workers[0].kill()
+
+    when_mining_starts(monkeypatch, change_the_plan_and_lose_a_worker)
+    with darm_pg.connect(dsn, cluster=dask.address) as clustered:
+        clustered.create("m", **LINES | {"table": "shuffled"}, window="2 years", time="day", min_count=8)
+    assert_exact(conn, "m", table_baskets(conn), min_count=8)
+
+
+def test_a_view_with_segments_and_values_survives_the_loss_of_a_worker(dask, dsn, conn, darm, monkeypatch):
+    conn.execute(f"{CUSTOMERS}; CREATE VIEW priced AS SELECT *, basket % 3 AS store, basket / 8.0 AS price FROM sales")
+    when_mining_starts(monkeypatch, dask.workers[0].kill)
+    with darm_pg.connect(dsn, cluster=dask.address) as clustered:
+        clustered.create("m", **LINES | {"table": "priced"}, segment="store", value="price", min_count=8)
+    segments, values = recount(conn.execute("SELECT store::text, basket, item, price FROM priced"))
+    assert_segments_exact(conn, "m", segments, values, min_count=8)
 
 
 def test_losing_the_scheduler_keeps_the_last_result(dask, dsn, conn, darm, monkeypatch):

@@ -3,16 +3,24 @@
 import os
 import random
 import tempfile
+import tracemalloc
 
 import pytest
 
 import darm_pg
 from darm_pg import DarmError, UsageError, budget
+from darm_pg.native import threads
 from darm_pg.reading import engine, slicing, tasks
 from darm_pg.run import costs
 from tests.support.oracle import LINES, assert_exact, assert_stored_invariant, fill, table_baskets
 
 ITEMS = [f"item{n}" for n in range(25)]
+# Neither the basket nor the item is in the lines, and the customers' orders lie far apart.
+CUSTOMERS = """
+    CREATE TABLE orders AS SELECT DISTINCT basket AS id, basket % 2900 AS customer FROM lines;
+    CREATE TABLE products AS SELECT DISTINCT item AS id, upper(item) AS name FROM lines;
+    CREATE VIEW sales AS
+    SELECT customer AS basket, name AS item FROM lines JOIN orders o ON o.id = basket JOIN products p ON p.id = item"""
 LAYOUTS = {
     "lines": ("", LINES),
     "spellings": ("ALTER TABLE lines ALTER basket TYPE numeric USING round(basket::numeric, length(item) - 4)", LINES),
@@ -63,6 +71,43 @@ def test_a_cramped_build_is_exact(darm, conn, cramped, tmp_path, layout):
     assert darm.verify("m").problems == []
 
 
+def test_a_cramped_build_of_a_view_is_exact(darm, conn, cramped):
+    fill_scattered(conn)
+    conn.execute(CUSTOMERS)
+    darm.create("m", **LINES | {"table": "sales"}, min_count=8)
+    assert len(cramped[0]) == 1
+    assert_exact(conn, "m", table_baskets(conn, "sales"), min_count=8)
+
+
+def test_compressed_rows_are_read_in_slices_of_their_real_size(darm, conn):
+    conn.execute(
+        """CREATE TABLE carts AS SELECT ARRAY(SELECT 'https://shop.example/' || repeat('page/', 400) || (n + k) % 9
+                                              FROM generate_series(1, 3) k, generate_series(1, 10)) AS urls
+           FROM generate_series(1, 1500) n"""
+    )
+    darm.create("m", table="carts", items="urls", min_count=1)
+    tracemalloc.start()
+    try:
+        assert darm.rebuild("m").baskets == 1500
+        assert tracemalloc.get_traced_memory()[1] < 90 * 10**6  # What the rows take.
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("layout", [LINES, {"table": "lines", "items": "items"}], ids=["lines", "arrays"])
+def test_an_item_s_size_is_limited(darm, conn, layout):
+    conn.execute("CREATE TABLE lines (basket integer, item text, items text[])")
+    insert = "INSERT INTO lines SELECT 1, item, ARRAY[item] FROM repeat('x', %s) item"
+    conn.execute(insert, [65_536])
+    darm.create("m", **layout, min_count=1)
+    conn.execute(insert, [65_537])
+    with pytest.raises(DarmError, match="longer than 65,536 bytes"):
+        darm.run()
+    conn.execute("DELETE FROM lines WHERE length(item) > 65536")
+    darm.run()
+    assert_exact(conn, "m", [["x" * 65_536]], min_count=1)
+
+
 def test_a_failure_leaves_no_spill_file(darm, conn, cramped, tmp_path):
     fill_scattered(conn)
     with pytest.raises(darm_pg.TooManyItemsets):
@@ -109,3 +154,23 @@ def test_the_default_respects_a_container_s_limit(monkeypatch, tmp_path):
     assert budget.default_budget() > 600 * 10**6
     (tmp_path / "memory.max").write_text("800000000\n")
     assert budget.default_budget() == 600 * 10**6
+
+
+@pytest.mark.parametrize(
+    ("files", "cores"),
+    [
+        ({"cpu.max": "max 100000"}, 96),
+        ({"cpu.max": "250000 100000"}, 3),
+        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 96),
+        ({"cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000"}, 1),
+    ],
+)
+def test_threads_respect_a_container_s_cpu_quota(monkeypatch, tmp_path, files, cores):
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(budget, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(threads, "cpu_quota", budget.cpu_quota.__wrapped__)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda process: range(96), raising=False)
+    assert threads.core_count() == cores
+    assert sum(threads.in_parallel(lambda task: threads.core_count(), range(cores))) == cores

@@ -1,35 +1,49 @@
 """The central property: after any changes, in any layout, a run leaves what brute force finds."""
 
+import os
 import random
 from collections import Counter
 from datetime import date, timedelta
+from itertools import product
 
 import pytest
 
-from tests.support.oracle import assert_exact, assert_stored_invariant
+from tests.support.oracle import assert_segments_exact, assert_stored_invariant
+from tests.support.schemas import Schema, recount
 
 START = date(2026, 1, 31)
+MODES = {"idle", "incremental", "refresh", "rebuild"}
+# Another seed tries other schemas and changes, though it may not reach every mode.
+SEED = os.environ.get("DARM_TEST_SEED", "")
 
 
 class Shop:
     """Random changes to an orders table and its lines, and a plain SQL recount."""
 
-    def __init__(self, conn, rng, *, array, header, window, filtered):
+    def __init__(self, conn, rng, *, array, header, window, filtered, segmented, valued):
         self.conn, self.rng, self.today = conn, rng, START
         self.array, self.header, self.window, self.filtered = array, header, window, filtered
         self.next_order, self.products = 1, list("abcdefgh")
+        self.segment = rng.choice(["store", "till"][not header :]) if segmented else None
+        self.value_column = rng.choice(["price", "prices"][: 1 + array]) if valued else None
         conn.execute(
-            f"""CREATE TABLE orders (id bigint PRIMARY KEY, status text, day date);
+            f"""CREATE TABLE orders (id bigint PRIMARY KEY, status text, day date, store text DEFAULT 'north');
                 CREATE TABLE lines (
                     id serial, basket integer REFERENCES orders ON DELETE CASCADE ON UPDATE CASCADE,
-                    item text{"[]" if array else ""}, refunded boolean DEFAULT false, day date, note text)"""
+                    item text{"[]" if array else ""}, refunded boolean DEFAULT false, day date, note text,
+                    till integer DEFAULT 1, price numeric DEFAULT 1.25, prices real[] DEFAULT '{{0.5,NULL,3}}')"""
         )
         if rng.random() < 0.5:
             conn.execute("CREATE INDEX ON lines (basket)")
         self.insert_orders(80)
+        conn.execute(
+            "UPDATE orders SET store = 'south' WHERE id % 3 = 0; UPDATE lines SET till = 2 WHERE basket % 3 = 0"
+        )
 
+    @property
     def options(self):
         options = {"table": "lines", "items" if self.array else "item": "item"}
+        options |= {"segment": self.segment, "value": self.value_column}
         if self.header or not self.array:
             options["basket"] = "basket"
         if self.header:
@@ -48,10 +62,13 @@ class Shop:
             tests.append(f"{day} BETWEEN date '{self.today}' - interval '1 month' AND date '{self.today}'")
         if self.filtered:
             tests += ["NOT l.refunded"] + ["o.status = 'paid'"] * self.header
-        rows = f"lines l {'JOIN orders o ON o.id = l.basket' * self.header} WHERE {' AND '.join(tests)}"
-        query = f"SELECT item FROM {rows}" if self.array else f"SELECT array_agg(item) FROM {rows} GROUP BY basket"
-        baskets = [set(items) - {None, "b" if self.filtered else None} for (items,) in self.conn.execute(query)]
-        return [basket for basket in baskets if not self.filtered or len(basket) <= 4]
+        tests += [f"{self.segment} IS NOT NULL"] if self.segment else []
+        rows, key, item = f"lines l {'JOIN orders o ON o.id = l.basket' * self.header}", "basket", "l.item"
+        if self.array:
+            rows, key, item = f"{rows} LEFT JOIN unnest(item, prices) one (item, own) ON true", "l.id", "one.item"
+        value = "own::numeric" if self.value_column == "prices" else "price"
+        query = f"SELECT {self.segment or 'NULL'}::text, {key}, {item}, {value} FROM {rows} WHERE {' AND '.join(tests)}"
+        return recount(self.conn.execute(query), *(("b", 4) if self.filtered else ()))
 
     def day(self):
         return None if self.rng.random() < 0.03 else self.today + timedelta(self.rng.randint(-36, 3))
@@ -92,6 +109,14 @@ class Shop:
     def pass_time(self):
         self.today += timedelta(self.rng.randint(-2, 4))
 
+    def truncate(self):
+        self.conn.execute("TRUNCATE orders CASCADE")
+        self.insert_orders(40)
+
+    def step(self):
+        for _ in range(self.rng.randint(1, 4)):
+            self.change()
+
     def change(self):
         execute, rng = self.conn.execute, self.rng
         operations = [
@@ -110,37 +135,65 @@ class Shop:
             (1, lambda: self.update("orders", "day = %s", self.day())),
             (1, lambda: self.update("orders", "status = %s", rng.choice(["paid", "open", None]))),
             (1, lambda: self.update("orders", "id = -id")),
+            (2, lambda: self.update("orders", "store = %s", rng.choice(["north", "south", "east", None]))),
+            (2, lambda: self.update("lines", "till = %s", rng.choice([1, 2, 3, None]))),
+            (0.5, lambda: execute("UPDATE orders SET store = 'west' WHERE store = 'east'")),
+            (2, lambda: self.update("lines", "price = %s, prices[2] = 7", rng.choice(["-0.001", "1e20", None]))),
         ]
         weights, actions = zip(*operations, strict=True)
         rng.choices(actions, weights)[0]()
 
 
-@pytest.mark.parametrize("filtered", [False, True], ids=["all", "filtered"])
-@pytest.mark.parametrize("window", [False, True], ids=["forever", "window"])
-@pytest.mark.parametrize("header", [False, True], ids=["alone", "header"])
-@pytest.mark.parametrize("array", [False, True], ids=["lines", "arrays"])
-def test_every_run_equals_brute_force(darm, conn, array, header, window, filtered):
-    rng = random.Random(f"{array}{header}{window}{filtered}")
-    shop = Shop(conn, rng, array=array, header=header, window=window, filtered=filtered)
+def follow(darm, conn, rng, source, steps, truncate_at=None):
+    """Create a model, and compare it with brute force after each step of changes. Gives the modes of its runs."""
     thresholds = {
         "min_support": rng.choice(["7%", "10%", 0.15]),
         "min_count": rng.choice([None, 4]),
         "min_confidence": rng.choice([0, "1/3", 0.6]),
         "decrement": rng.choice([0, "5%", "30%"]),
-        "max_length": rng.choice([None, None, 2, 3]),
+        "max_length": rng.choice([None, None, 2, 3] if isinstance(source, Shop) else [2, 3]),
         "max_consequent": rng.choice([1, 2, "all"]),
     }
-    darm.create("m", now=shop.today, **shop.options(), **thresholds)
+    darm.create("m", now=source.today, **source.options, **thresholds)
     modes = Counter()
-    for step in range(25):
-        for _ in range(rng.randint(1, 4)):
-            shop.change()
+    for step in range(steps):
+        source.truncate() if step == truncate_at else source.step()
         if step % 8 == 0 and (verification := darm.verify("m")).baskets is not None:
             assert verification.problems == []
-        (run,) = darm.run(now=shop.today)
+        (run,) = darm.run(now=source.today)
         assert "escaped" not in run.reason
+        assert "could not be read" not in run.reason
         modes[run.mode] += 1
-        baskets = shop.recount()
-        assert_exact(conn, "m", baskets, **thresholds)
-        assert_stored_invariant(conn, "m", baskets)
+        segments, values = source.recount()
+        assert_segments_exact(conn, "m", segments, values if source.options.get("value") else None, **thresholds)
+        assert run.baskets == sum(map(len, segments.values()))
+        for segment, baskets in list(segments.items())[-1:]:
+            assert_stored_invariant(conn, "m", baskets, segment)
+    darm.drop("m")
+    return modes
+
+
+@pytest.mark.parametrize("header", [False, True], ids=["alone", "header"])
+@pytest.mark.parametrize("array", [False, True], ids=["lines", "arrays"])
+def test_every_run_on_a_table_equals_brute_force(darm, conn, array, header):
+    modes = Counter()
+    for window, filtered in product([False, True], repeat=2):
+        rng = random.Random(f"{array}{header}{window}{filtered}{SEED}")
+        kinds = {"window": window, "filtered": filtered, "segmented": window != filtered, "valued": filtered}
+        shop = Shop(conn, rng, array=array, header=header, **kinds)
+        modes += (own := follow(darm, conn, rng, shop, steps=17, truncate_at=12 if window and filtered else None))
+        assert own["incremental"] > own["rebuild"]
+        conn.execute("DROP TABLE lines, orders")
+    assert modes.keys() == MODES
+
+
+@pytest.mark.parametrize("group", range(3))
+def test_every_run_on_a_view_equals_brute_force(darm, conn, group):
+    modes = Counter()
+    for number in range(8):
+        rng = random.Random(f"{group} {number}{SEED}")
+        schema = Schema(conn, rng, f"shop{number}", segments=number % 2 == 1, values=number % 4 > 1)
+        print(schema.description)
+        modes += follow(darm, conn, rng, schema, steps=7, truncate_at=None if number else 3)
+    assert modes.keys() == MODES
     assert modes["incremental"] > modes["rebuild"]

@@ -71,6 +71,30 @@ def assert_exact(conn, model, baskets, **thresholds):
     assert rules(conn, model) == expected_rules
 
 
+def assert_segments_exact(conn, model, segments, values=None, **thresholds):
+    """`segments` has each segment's baskets, and `values` the sum for each (segment, item)."""
+
+    def shown(view, keys, counts="count"):
+        query = f"SELECT segment, {keys}, {counts} FROM darm.{view} WHERE model = %s"
+        rows, width = conn.execute(query, [model]), 2 + keys.count(",")
+        return _unique([((row[0], *map(tuple, row[1:width])), row[width:]) for row in rows])
+
+    wanted = [{}, {}, {}]
+    for segment, baskets in segments.items():
+        frequent, semi_frequent, own_rules = expected(baskets, **thresholds)
+        wanted[0] |= {(segment, items): (count,) for items, count in frequent.items()}
+        wanted[1] |= {(segment, items): (count,) for items, count in semi_frequent.items()}
+        wanted[2] |= {(segment, *sides): counts for sides, counts in own_rules.items()}
+    assert shown("frequent_itemsets", "items") == wanted[0]
+    assert shown("semi_frequent_itemsets", "items") == wanted[1]
+    assert shown("rules", "antecedent, consequent", "count, antecedent_count, consequent_count") == wanted[2]
+    sizes = conn.execute("SELECT segment, baskets FROM darm.segments WHERE model = %s", [model]).fetchall()
+    assert dict(set(sizes) - {(None, 0)}) == {segment: len(baskets) for segment, baskets in segments.items()}
+    if values is not None:
+        rows = conn.execute("SELECT segment, item, value FROM darm.items WHERE model = %s", [model])
+        assert _unique([((segment, item), value) for segment, item, value in rows]) == values
+
+
 def assert_invariant(tracked, names, baskets, max_length=None):
     """Tracked counts are exact, and no untracked itemset passes its home's bound."""
     rank = {name: position for position, name in enumerate(names)}

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from datetime import date, timedelta
+from fractions import Fraction
 
 COLUMNS = """id integer NOT NULL, ref {ref}, other smallint, kind integer, name {name}, tags text[], day date,
              price numeric, ok boolean, note text"""
@@ -20,7 +21,7 @@ def recount(lines, excluded=None, max_basket_size=None):
         segments[segment].append(items)
     for segment, key, item, value in lines:
         if item is not None and (segment, key) in baskets:
-            values[segment, item] += value or 0
+            values[segment, item] += Fraction(value or 0)
     return dict(segments), dict(values)
 
 
@@ -157,8 +158,11 @@ class Schema:
         elif action == "thin":
             execute(f"DELETE FROM {table} WHERE id % 3 = 0")
         else:
-            execute(f"TRUNCATE {table}")
-            self.insert(table, 60)
+            self.truncate(table)
+
+    def truncate(self, table=None):
+        self.conn.execute(f"TRUNCATE {table or self.tables[0]}")
+        self.insert(table or self.tables[0], 80)
 
     def step(self):
         """Change no table, one, some or all of them, and let time pass."""
