@@ -1,10 +1,14 @@
-"""Four writers, partition changes and two workers that keep being killed, checked against brute force.
+"""Writers and partition changes beside workers and commands that keep being killed or paused.
 
-Run it with `python -m tests.soak`. A rebuild would hide a miscount, so it also fails if there is one.
+Run it with `python -m tests.soak`. Two models on each of two tables are checked against brute force. A rebuild would
+hide a miscount, so it also fails if there is one, and if darm-pg keeps a write waiting for a second.
 """
 
 import argparse
+import os
 import random
+import re
+import signal
 import subprocess
 import sys
 import threading
@@ -26,7 +30,10 @@ from tests.support.oracle import assert_exact, assert_stored_invariant, table_ba
 BASKETS, WRITERS, KILLS_BETWEEN_RECOUNTS = 1500, 4, 10
 THRESHOLDS = {"min_count": 4, "min_confidence": "0.3", "max_length": 3}
 TABLES = ("plain", "parted")
-COLUMNS = "basket integer, item text, part integer"
+# Each model's table and filter. The filters pass every row, but call for another column in the logs.
+MODELS = {table + suffix: (table, where) for table in TABLES for suffix, where in (("", None), ("_too", "part >= 0"))}
+COLUMNS = "basket integer, item text, part integer, note text"
+IDLE_LIMIT_SECONDS = 3
 # The itemsets of five common items show any miscount; twenty rare items keep crossing the line.
 ITEM = "chr(CASE WHEN random() < 0.96 THEN 97 + floor(random() * 5) ELSE 102 + floor(random() * 20) END::integer)"
 
@@ -49,6 +56,13 @@ COLLISIONS = (errors.SerializationFailure, errors.DeadlockDetected, errors.Check
 
 IN_A_RUN = """SELECT EXISTS (SELECT FROM pg_locks JOIN pg_stat_activity USING (pid)
               WHERE application_name = %s AND granted AND mode = 'ExclusiveLock' AND locktype = 'relation')"""
+SESSIONS = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND application_name ~ %s"
+# A write behind the application's own DDL is blocked by that session, whoever that one waits for.
+HELD_UP_BY_US = """SELECT pid, query_start FROM pg_stat_activity
+                   WHERE datname = current_database() AND application_name = 'writer' AND wait_event_type = 'Lock'
+                     AND pg_blocking_pids(pid) && ARRAY(
+                         SELECT pid FROM pg_stat_activity WHERE application_name ~ '^victim_')"""
+WAS_ENDED = re.compile("57P01|25P03|terminat|connection")
 
 
 def random_rows(table, part, baskets):
@@ -61,10 +75,10 @@ class Soak:
         self.dsn, self.seed, self.tally = dsn, seed, Counter()
         self.parts, self.detached, self.new_parts = [0], [], count(1)
         self.workers = count()
-        self.last_run = 0
+        self.last_run, self.longest_wait, self.waits = 0, 0.0, {}
 
-    def connect(self, rng):
-        conn = psycopg.connect(self.dsn, autocommit=True)
+    def connect(self, rng, name="soak"):
+        conn = psycopg.connect(self.dsn, autocommit=True, application_name=name)
         conn.execute("SELECT setseed(%s)", [rng.random()])
         return conn
 
@@ -75,7 +89,8 @@ class Soak:
         )
         for table in TABLES:
             conn.execute(f"{random_rows(table, 0, BASKETS)}; CREATE INDEX ON {table} (basket)")
-            darm.create(table, table=table, basket="basket", item="item", **THRESHOLDS)
+        for model, (table, where) in MODELS.items():
+            darm.create(model, table=table, basket="basket", item="item", where=where, **THRESHOLDS)
         self.last_run = scalar(conn, "SELECT max(id) FROM darm.runs")
 
     def write(self, conn, rng):
@@ -104,7 +119,7 @@ class Soak:
             if self.detached:
                 part = self.detached.pop()
             else:
-                conn.execute(f"CREATE TABLE part_{part} (part integer, item text, basket integer)")
+                conn.execute(f"CREATE TABLE part_{part} (note text, part integer, item text, basket integer)")
             conn.execute(random_rows(f"part_{part} (basket, item, part)", part, 20))
             conn.execute(f"ALTER TABLE parted ATTACH PARTITION part_{part} FOR VALUES IN ({part})")
         elif change == "truncate":
@@ -124,15 +139,22 @@ class Soak:
             self.parts = [other for other in self.parts if other != part]
         return f"partitions: {change}"
 
+    def time_the_waits(self, conn, rng):
+        now = time.monotonic()
+        self.waits = {wait: self.waits.get(wait, now) for wait in conn.execute(HELD_UP_BY_US)}
+        self.longest_wait = max([self.longest_wait, *(now - since for since in self.waits.values())])
+        time.sleep(0.02)
+        return "looks at the waiting writers"
+
     @contextmanager
     def traffic(self, rng):
         is_done = threading.Event()
 
         def repeat(action, own_rng):
-            with self.connect(own_rng) as conn:
+            with self.connect(own_rng, "writer" if action == self.write else "soak") as conn:
                 return Counter(action(conn, own_rng) for _ in iter(is_done.is_set, True))
 
-        actions = [self.write] * WRITERS + [self.change_a_partition]
+        actions = [self.write] * WRITERS + [self.change_a_partition, self.time_the_waits]
         threads = [in_background(repeat, action, random.Random(rng.random())) for action in actions]
         try:
             yield
@@ -141,50 +163,89 @@ class Soak:
             for thread in threads:
                 self.tally += thread.result()
 
-    def kill_workers(self, kills, rng):
-        """Start one worker after another, and kill each at a random moment of a run."""
+    @contextmanager
+    def victim(self, *arguments):
+        name = f"victim_{next(self.workers)}"
+        options = f"-c idle_in_transaction_session_timeout={IDLE_LIMIT_SECONDS}s"
+        dsn = make_conninfo(self.dsn, application_name=name, options=options)
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        with subprocess.Popen([sys.executable, "-m", "darm_pg", *arguments, "--dsn", dsn], **quiet) as process:
+            try:
+                yield process, name
+            finally:
+                process.kill()
+
+    def interrupt(self, conn, process, name, rng):
+        """A process that is paused must lose its locks, and may then go on for a moment."""
+        if process.poll() is not None:
+            return "finished"
+        if rng.random() < 0.5:
+            return "killed"
+        os.kill(process.pid, signal.SIGSTOP)
+        paused_at = time.monotonic()
+        wait_until(lambda: not scalar(conn, f"{SESSIONS} AND state <> 'idle'", [f"^{name}$"]))
+        assert time.monotonic() - paused_at < 4 * IDLE_LIMIT_SECONDS, "a paused process kept its transaction"
+        os.kill(process.pid, signal.SIGCONT)
+        time.sleep(rng.uniform(0, 0.3))
+        return "paused"
+
+    def interrupt_a_worker(self, conn, rng):
+        """Each takes the models in its own order, so that they are at different places in the logs."""
+        models = rng.sample(list(MODELS), 3)
+        with self.victim("run", *models, "--watch", "--interval", "0.02") as (worker, name):
+            is_in_a_run = partial(scalar, conn, IN_A_RUN, [name])
+            wait_until(is_in_a_run)
+            time.sleep(rng.uniform(0, 1.5))
+            wait_until(is_in_a_run)
+            time.sleep(rng.uniform(0, 0.03))
+            assert worker.poll() is None, "a worker ended by itself"
+            return f"workers {self.interrupt(conn, worker, name, rng)}"
+
+    def interrupt_a_command(self, conn, rng):
+        """A further model comes and goes, and each time the others' triggers move to a log with other columns."""
+        table = rng.choice(TABLES)
+        source = ["--table", table, "--basket", "basket", "--item", "item", "--where", "note IS NULL"]
+        commands = [["create", "extra", *source, "--min-count", "50"]]
+        if scalar(conn, "SELECT count(*) FROM darm.models WHERE model = 'extra'"):
+            commands = [["drop", "extra"], ["drop", "extra"], ["alter", "extra", *source], ["verify", table]]
+        with self.victim(*rng.choice(commands)) as (command, name):
+            wait_until(lambda: scalar(conn, SESSIONS, [f"^{name}$"]) or command.poll() is not None)
+            time.sleep(rng.expovariate(2))
+            return f"commands {self.interrupt(conn, command, name, rng)}"
+
+    def interrupt_many(self, action, times, rng):
         with self.connect(rng) as conn:
-            for _ in range(kills):
-                name = f"worker_{next(self.workers)}"
-                command = [sys.executable, "-m", "darm_pg", "run", "--watch", "--interval", "0.02"]
-                with subprocess.Popen([*command, "--dsn", make_conninfo(self.dsn, application_name=name)]) as worker:
-                    try:
-                        is_in_a_run = partial(scalar, conn, IN_A_RUN, [name])
-                        wait_until(is_in_a_run)
-                        time.sleep(rng.uniform(0, 1.5))
-                        wait_until(is_in_a_run)
-                        time.sleep(rng.uniform(0, 0.03))
-                        assert worker.poll() is None, "a worker ended by itself"
-                    finally:
-                        worker.kill()
+            return Counter(action(conn, rng) for _ in range(times))
 
     def recount(self, conn, darm):
-        sessions = (
-            "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND application_name ~ '^worker_'"
-        )
-        wait_until(lambda: not scalar(conn, sessions))
-        assert "busy" not in {run.mode for run in darm.run()}
-        for table in TABLES:
+        wait_until(lambda: not scalar(conn, SESSIONS, ["^victim_"]))
+        assert "busy" not in {run.mode for run in darm.run(*MODELS)}
+        for model, (table, _) in MODELS.items():
             baskets = table_baskets(conn, table)
-            assert_exact(conn, table, baskets, **THRESHOLDS)
-            assert_stored_invariant(conn, table, baskets)
-        query = "SELECT id, mode, reason FROM darm.runs WHERE id > %s ORDER BY id"
+            assert_exact(conn, model, baskets, **THRESHOLDS)
+            assert_stored_invariant(conn, model, baskets)
+        assert self.longest_wait < 1, f"a write waited {self.longest_wait:.1f} s"
+        query = "SELECT id, mode, reason FROM darm.runs WHERE id > %s AND model <> 'extra' ORDER BY id"
         for run_id, mode, reason in conn.execute(query, [self.last_run]).fetchall():
             self.last_run = run_id
-            assert mode not in ("rebuild", "failed"), f"{mode}: {reason}"
+            assert mode != "rebuild", reason
+            assert mode != "failed" or WAS_ENDED.search(reason), reason
             self.tally[f"runs: {mode}"] += 1
-        self.tally["recounts of both models, all equal"] += 1
+        self.tally["recounts of four models, all equal"] += 1
 
     def run(self, kills):
         rng = random.Random(self.seed)
         with self.connect(rng) as conn, darm_pg.connect(self.dsn) as darm:
             self.set_up(conn, darm)
-            while (left := kills - self.tally["kills"]) > 0:
-                each = -(-min(left, KILLS_BETWEEN_RECOUNTS) // 2)
+            for done in range(0, kills, KILLS_BETWEEN_RECOUNTS):
+                each = -(-min(kills - done, KILLS_BETWEEN_RECOUNTS) // 2)
+                actions = (self.interrupt_a_worker, self.interrupt_a_worker, self.interrupt_a_command)
                 with self.traffic(rng):
-                    for killing in [in_background(self.kill_workers, each, random.Random(rng.random())) for _ in "12"]:
-                        killing.result()
-                self.tally["kills"] += 2 * each
+                    threads = [
+                        in_background(self.interrupt_many, one, each, random.Random(rng.random())) for one in actions
+                    ]
+                    counts = [thread.result() for thread in threads]
+                self.tally += sum(counts, Counter())
                 self.recount(conn, darm)
         return self.tally
 
@@ -195,10 +256,12 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     with PrivateServer() as server:
-        tally = Soak(server.dsn, arguments.seed).run(arguments.kills)
+        soak = Soak(server.dsn, arguments.seed)
+        tally = soak.run(arguments.kills)
     print("| What | Times |\n|---|---|")
     for what, times in sorted(tally.items()):
         print(f"| {what} | {times:,} |")
+    print(f"\nThe longest that darm-pg was seen to hold up a write: {soak.longest_wait:.2f} s")
 
 
 if __name__ == "__main__":

@@ -83,7 +83,15 @@ def check_root(model: Model, tracked: Tracked, tables: list[SurveyedTable], adop
         type_name, collation, _ = root.column_types[column.name]
         if (type_name, collation) != (column.type, column.collation):
             change = f"from {column.type} to {type_name}" if type_name != column.type else "its collation"
-            raise CaptureBroken(f"Column {column.name} of {tracked.table} changed {change}. To follow it, run: {alter}")
+            fix = f"To follow it, run: {alter}"
+            if option and type_name != column.type and _names_own_type(model, column.type):
+                fix = f"A filter names the old type, so give it again with `{alter}` and --where or --header-where."
+            raise CaptureBroken(f"Column {column.name} of {tracked.table} changed {change}. {fix}")
+
+
+def _names_own_type(model: Model, type_name: str) -> bool:
+    """Only a type of the user's has a schema in its name, and only such a one can be renamed."""
+    return "." in type_name and any(f"::{type_name}" in text for text in model.source.fallible)
 
 
 def check_member(tracked: Tracked, table: SurveyedTable) -> None:

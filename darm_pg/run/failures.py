@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -14,6 +15,8 @@ from darm_pg.models.model import Model
 _ABOUT_THE_SESSION = ("08", "25", "40", "53", "55P03", "57", "58", "42501")
 # Bad data, a broken constraint of a domain, and PL/pgSQL's RAISE and ASSERT.
 _TYPICAL_OF_FILTERS = ("22", "23", "P0")
+# In the text of a statement: a label that its enum lacks, and a missing function or type.
+_NO_SUCH_NAME = ("22P02", "42883", "42704")
 
 
 def may_be_about_a_row(error: BaseException | None) -> bool:
@@ -42,6 +45,11 @@ def blaming_filters(model: Model) -> Iterator[None]:
         yield
     except psycopg.Error as error:
         filters = model.source.fallible
+        if filters and error.diag.statement_position and error.sqlstate in _NO_SUCH_NAME:
+            raise DarmError(
+                f"{' or '.join(filters)} no longer fits the database: {error.diag.message_primary}. "
+                f"Give it again with `darm-pg alter {shlex.quote(model.name)}` and --where or --header-where."
+            ) from None
         if not (filters and (error.sqlstate or "").startswith(_TYPICAL_OF_FILTERS)):
             raise
         raise DatabaseError(

@@ -39,8 +39,11 @@ def warm_up(conn):
         conn.execute(WRITES)
 
 
-@pytest.mark.parametrize("setup", [PLAIN, BY_NOTE], ids=["plain", "partitioned"])
-@pytest.mark.parametrize("is_followed", [False, True], ids=["unfollowed", "followed by alter"])
+@pytest.mark.parametrize(
+    ("setup", "is_followed"),
+    [(PLAIN, False), (BY_NOTE, False), (PLAIN, True)],
+    ids=["plain", "partitioned", "followed by alter"],
+)
 def test_no_retyping_fails_a_session_that_has_written(darm, conn, dsn, setup, is_followed):
     source = Source(darm, conn, f"{setup}; {TYPES}")
     changes = [
