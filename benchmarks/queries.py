@@ -1,92 +1,171 @@
-"""Queries on a live model against a plain table that holds the same rules, finished."""
+"""What results cost to query and to store, on real data. The rival is a plain table of the finished rules."""
 
 from __future__ import annotations
 
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
-from benchmarks import quest
-from benchmarks.baskets import Baskets, read_fimi
-from benchmarks.harness import Bench, bench, heading, row, times
+from benchmarks.baskets import read_fimi
+from benchmarks.harness import Bench, bench, heading, row, seconds, times
+from benchmarks.real import load_journey
 from benchmarks.tables import load_lines
+from darm_pg.results import RESULT_TABLES
 
-# The minimum counts that give about 100,000 rules and about ten times as many: (at confidence 0, at 50%).
-COUNTS = {"retail": ((25, 13), (8, 7)), "T10I4D100K": ((89, 73), (11, 8))}
-_GENERATED_COUNTS = ((90, 70), (12, 9))
-_ROUNDS = 7
-
+_ROUNDS = 5
 _COLUMNS = "antecedent, consequent, count, support, confidence, lift"
-_TOP = f"SELECT {_COLUMNS} FROM darm.rules WHERE model = 'm' ORDER BY lift DESC LIMIT 20"
-_PLAIN_TOP = f"SELECT {_COLUMNS} FROM plain ORDER BY lift DESC LIMIT 20"
+_TOP = "ORDER BY lift DESC LIMIT 20"
+_TYPES = """
+    CREATE TABLE baskets AS
+    SELECT DISTINCT dense_rank() OVER (ORDER BY placed_at, o.id)::integer AS basket, type AS item
+    FROM orders o JOIN lines ON order_id = o.id JOIN products p ON p.id = product_id WHERE type IS NOT NULL ORDER BY 1;
+    CREATE INDEX ON baskets (basket);
+    DROP TABLE orders, lines, products"""
 
 
-def race(b: Bench, queries: Sequence[str], calls: Sequence[Any], compared: slice) -> tuple[str, str, str]:
-    """Both median times and their ratio. The queries take turns, and must agree in the `compared` columns."""
-    timings: list[list[float]] = [[] for _ in queries]
-    for parameters in (calls[0], *calls):
-        answers = []
-        for query, taken in zip(queries, timings, strict=True):
+class Shop(NamedTuple):
+    name: str
+    small_count: int
+    large_count: int
+    """The minimum counts that give about 2,000 frequent itemsets, and over a million rules."""
+
+
+def race(*contenders: Callable[[], Sequence[float]], rounds: int = _ROUNDS, same: bool = True) -> list[float]:
+    """Median milliseconds. The contenders take turns; each returns its rules' lifts, which must agree if `same`."""
+    timings: list[list[float]] = [[] for _ in contenders]
+    for _ in range(1 + rounds):
+        answers = set()
+        for contender, taken in zip(contenders, timings, strict=True):
             start = time.perf_counter()
-            found = b.conn.execute(query, parameters, prepare=True).fetchall()
+            answers.add(tuple(contender()))
             taken.append(time.perf_counter() - start)
-            answers.append([values[compared] for values in found])
-        if answers[0] != answers[1]:
-            raise RuntimeError(f"The answers for {parameters} differ: {answers}")
-    ours, plain = (statistics.median(taken[1:]) * 1000 for taken in timings)
-    return f"{ours:.1f} ms", f"{plain:.1f} ms", times(ours / plain)
+        if same and len(answers) > 1:
+            raise RuntimeError(f"The answers differ: {answers}")
+    return [statistics.median(taken[1:]) * 1000 for taken in timings]
 
 
-def finish_rules(b: Bench) -> str:
-    """Copy the model's rules to the plain table; return how many there are."""
-    b.conn.execute("DROP TABLE IF EXISTS plain")
-    copied = b.conn.execute(f"CREATE TABLE plain AS SELECT {_COLUMNS} FROM darm.rules WHERE model = 'm'").rowcount
-    b.conn.execute("VACUUM ANALYZE")
+def lifts(b: Bench, source: str, *parameters: object) -> Callable[[], list[float]]:
+    return lambda: [rule[-1] for rule in b.conn.execute(f"SELECT {_COLUMNS} FROM {source}", parameters)]
+
+
+def listed(b: Bench, model: str, **options: Any) -> Callable[[], list[float]]:
+    return lambda: [rule.lift for rule in b.client.rules(model, **options)]
+
+
+def finish_rules(b: Bench) -> int:
+    """Copy the large model's rules to the plain table. Only the best by lift are judged, which is all that it needs."""
+    rules = b.conn.execute(
+        f"""CREATE TABLE plain AS
+            WITH bar AS MATERIALIZED (SELECT %s::float8 AS least)
+            SELECT {_COLUMNS}, CASE WHEN lift >= least THEN p_adjusted ELSE 0 END AS p_adjusted,
+                   CASE WHEN lift >= least THEN redundant ELSE true END AS redundant
+            FROM darm.rules, bar WHERE model = 'large'""",
+        [listed(b, "large", significant=True, non_redundant=True, limit=20)()[-1]],
+    ).rowcount
+    b.conn.execute("VACUUM ANALYZE plain")
     b.settle()
-    return f"{copied:,}"
+    return rules
 
 
-def top_rules(b: Bench) -> tuple[str, ...]:
-    def timed() -> tuple[str, str, str]:
-        return race(b, (_TOP, _PLAIN_TOP), [None] * _ROUNDS, slice(-1, None))
+def top_rules(b: Bench) -> None:
+    heading(f"The top 20 by lift of {finish_rules(b):,} rules", "Query", "Ours", "Plain table", "Ratio")
+    plain = lifts(b, f"plain {_TOP}")
+    for name, ours, rival in (
+        ("`darm.rules`", lifts(b, f"darm.rules WHERE model = 'large' {_TOP}"), plain),
+        ("`darm.find_rules(top => 20)`", lifts(b, f"darm.find_rules('large', top => 20) {_TOP}"), plain),
+        ("`rules(limit=20)`", listed(b, "large", limit=20), plain),
+        (
+            "The same, significant and non-redundant",
+            listed(b, "large", limit=20, significant=True, non_redundant=True),
+            lifts(b, f"plain WHERE p_adjusted <= 0.05 AND NOT redundant {_TOP}"),
+        ),
+    ):
+        taken = race(ours, rival)
+        row(name, *(f"{ms:,.0f} ms" for ms in taken), times(taken[0] / taken[1]))
 
-    by_default = timed()
-    # The server scans a large plain table with several processes, and the view with one.
-    b.conn.execute("SET max_parallel_workers_per_gather = 0; DISCARD PLANS")
-    serial = timed()
-    b.conn.execute("RESET max_parallel_workers_per_gather; DISCARD PLANS")
-    return (*by_default, serial[-1])
+
+def one_item(b: Bench) -> None:
+    heading(
+        "One item's top ten rules, for the item whose number of rules is nearest to the first column",
+        *("Wanted", "Rules in the small model; the large", "Interface", "Small", "Large", "Ratio"),
+    )
+    b.conn.execute(
+        """CREATE TABLE tally AS
+           SELECT model, unnest(antecedent || consequent) AS item, count(*) FROM (
+               SELECT 'large' AS model, antecedent, consequent FROM plain
+               UNION ALL SELECT model, antecedent, consequent FROM darm.rules WHERE model = 'small'
+           ) rules GROUP BY 1, 2"""
+    )
+    nearest = "SELECT item, count FROM tally WHERE model = %s ORDER BY abs(ln(count / %s::float8)), item LIMIT 1"
+    source = "darm.rules_with(%s, %s::text) ORDER BY lift DESC LIMIT 10"
+    for wanted in (10, 50, 400):
+        chosen = {model: b.conn.execute(nearest, [model, wanted]).fetchall()[0] for model in ("small", "large")}
+        for interface, contenders in (
+            ("`darm.rules_with`", [lifts(b, source, model, item) for model, (item, _) in chosen.items()]),
+            ("`rules(item=…)`", [listed(b, model, item=item, limit=10) for model, (item, _) in chosen.items()]),
+        ):
+            small, large = race(*contenders, rounds=21, same=False)
+            sizes = "; ".join(f"{count:,}" for _, count in chosen.values())
+            row(wanted, sizes, interface, f"{small:.1f} ms", f"{large:.1f} ms", times(large / small))
 
 
-def measure(b: Bench, name: str, baskets: Baskets, counts: tuple[int, int]) -> list[list[object]]:
-    load_lines(b.conn, "lines", baskets)
-    b.client.create("m", table="lines", basket="basket", item="item", min_count=counts[0], min_confidence=0)
-    top = [[name, "0%", finish_rules(b), *top_rules(b)]]
-    b.client.alter("m", min_count=counts[1], min_confidence="50%")
-    top.append([name, "50%", finish_rules(b), *top_rules(b)])
-    b.discard("lines", "plain")
-    return top
+def stored_bytes(b: Bench) -> int:
+    query = "SELECT sum(pg_total_relation_size('darm.' || name))::bigint FROM unnest(%s::text[]) name"
+    return int(b.conn.execute(query, [list(RESULT_TABLES)]).fetchall()[0][0])
+
+
+def storage(b: Bench, built: float) -> None:
+    """Ten runs fill the history. Each deletes the oldest baskets, as many as a day of a year has."""
+    heading("Storage of the large model", "When", "Frequent itemsets", "Bytes for each", "Seconds")
+
+    def report(when: str, taken: float) -> None:
+        (frequent,) = b.conn.execute("SELECT frequent FROM darm.status WHERE model = 'large'").fetchall()[0]
+        row(when, f"{frequent:,}", f"{stored_bytes(b) / frequent:.0f}", f"{taken:.2f}")
+
+    report("After `create`", built)
+    b.client.drop("small")
+    (day,) = b.conn.execute("SELECT max(basket) / 365 FROM baskets").fetchall()[0]
+    taken = []
+    for days in range(1, 11):
+        b.conn.execute("DELETE FROM baskets WHERE basket <= %s", [days * day])
+        taken.append(seconds(lambda: b.client.run("large")))
+        b.conn.execute("VACUUM")
+    report("After ten runs of a day's deletions, vacuumed between; mean run", statistics.mean(taken))
+    (changes,) = b.conn.execute("SELECT count(*) FROM darm.rule_changes WHERE runs_ago = 0").fetchall()[0]
+    query = "darm.rule_changes WHERE model = 'large' AND runs_ago = 0"
+    print(f"\nThe last run's {changes:,} changes to rules take {race(lifts(b, query), rounds=1)[0]:,.0f} ms to list.")
+
+
+def measure(b: Bench, shop: Shop, parts: Sequence[str]) -> None:
+    print(f"\n## {shop.name}, at counts {shop.small_count} and {shop.large_count}")
+    source: dict[str, Any] = {"table": "baskets", "basket": "basket", "item": "item", "max_itemsets": 4_000_000}
+    b.client.create("small", **source, min_count=shop.small_count)
+    built = seconds(lambda: b.client.create("large", **source, min_count=shop.large_count))
+    if "queries" in parts:
+        top_rules(b)
+        one_item(b)
+    if "storage" in parts:
+        storage(b, built)
+    b.discard("baskets", "plain", "tally")
+    b.conn.execute("VACUUM FULL")
 
 
 @click.command(help=__doc__)
-@click.option("--data", type=click.Path(exists=True, path_type=Path), help="A folder with FIMI's .dat.gz files.")
-def main(data: Path | None) -> None:
-    inputs = [(name, read_fimi(data / f"{name}.dat.gz"), counts) for name, counts in COUNTS.items() if data]
-    top = []
+@click.option("--data", type=click.Path(exists=True, path_type=Path), help="Also measure retail.dat.gz from here.")
+@click.option("--only", type=click.Choice(["queries", "storage"]), help="Default: both.")
+def main(data: Path | None, only: str | None) -> None:
+    parts = [only] if only else ["queries", "storage"]
     with bench() as b:
-        for name, baskets, counts in inputs or [("generated T10.I4", quest.generate(100_000), _GENERATED_COUNTS)]:
-            for pair in counts:
-                top += measure(b, name, baskets, pair)
-    heading(
-        "The top 20 rules by lift: median time",
-        *("Data", "Confidence", "Rules", "`darm.rules`", "Plain table", "Ratio", "Ratio without parallel scans"),
-    )
-    for cells in top:
-        row(*cells)
+        load_journey(b.conn)
+        b.conn.execute(_TYPES)
+        measure(b, Shop("Complete Journey's product types", 620, 28), parts)
+        if data:
+            load_lines(b.conn, "baskets", read_fimi(data / "retail.dat.gz"))
+            measure(b, Shop("retail", 220, 7), parts)
 
 
 if __name__ == "__main__":

@@ -72,8 +72,9 @@ LANGUAGE sql STABLE PARALLEL SAFE SECURITY DEFINER COST 11 SET search_path = pg_
     WHERE (model_id, segment_id, page) = (m, s, itemset_id >> 6)
 $$;
 
--- The pages that name all of these items, or any of them, and have an itemset of the given size.
-CREATE OR REPLACE FUNCTION darm.pages_holding(keys bigint[], needs_all boolean, size integer)
+-- The pages that name all of these items, or any of them, and have an itemset of the given size and a split with
+-- the given side. That last test may pass a page too many.
+CREATE OR REPLACE FUNCTION darm.pages_holding(keys bigint[], needs_all boolean, size integer, side integer DEFAULT NULL)
 RETURNS TABLE (segment_id integer, page integer) LANGUAGE plpgsql STABLE PARALLEL SAFE ROWS 10
 SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET plan_cache_mode = force_generic_plan
 SET jit = off SET max_parallel_workers_per_gather = 0 AS $$
@@ -85,7 +86,8 @@ BEGIN
         SELECT * FROM darm.itemset_page WHERE needs_all AND item_keys @> keys
         UNION ALL
         SELECT * FROM darm.itemset_page WHERE NOT needs_all AND item_keys && keys
-    ) p WHERE position(size_byte IN sizes) > 0;
+    ) p
+    WHERE CASE WHEN position(size_byte IN sizes) > 0 THEN side IS NULL OR position(int4send(side) IN sides) > 0 END;
 END
 $$;
 

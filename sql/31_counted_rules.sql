@@ -97,7 +97,7 @@ BEGIN
         SELECT array_agg(number), array_agg(home.baskets * 1.000001::float8 / rarest) INTO pages, bounds FROM (
             SELECT number, rarest FROM unnest(pages) number, LATERAL (
                 SELECT min(all_counts[consequent >> 6][(consequent & 63) + 1]) AS rarest
-                FROM (SELECT unnest(consequents) AS consequent FROM darm.rule_page
+                FROM (SELECT unnest(distinct_consequents) AS consequent FROM darm.rule_page
                       WHERE (model_id, segment_id, page) = (m, s, number)) own
             ) bound WHERE rarest IS NOT NULL ORDER BY rarest
         ) promising;

@@ -183,7 +183,8 @@ count_page = _page(
 
 # The splits that are rules. A whole is the consequent's size * 8192 + the itemset's size * 128 + its slot + 1.
 rule_page = _page(
-    "rule_page", *(_required(name, ARRAY(sa.Integer)) for name in ("wholes", "antecedents", "consequents"))
+    "rule_page",
+    *(_required(name, ARRAY(sa.Integer)) for name in ("distinct_consequents", "wholes", "antecedents", "consequents")),
 )
 
 # For darm.recommend. No item or partner that a list leaves out has a count above its cutoff.

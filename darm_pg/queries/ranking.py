@@ -22,7 +22,7 @@ _MANY = 20_000
 _TRY = sql.SQL(
     """{name} AS MATERIALIZED (
            SELECT * FROM (
-               SELECT *, row_number() OVER (ROWS UNBOUNDED PRECEDING) = {depth} AS is_last_kept
+               SELECT *, row_number() OVER (ORDER BY {numbers} ROWS UNBOUNDED PRECEDING) = {depth} AS is_last_kept
                FROM (SELECT {columns} {source} ORDER BY {numbers} LIMIT {depth}) r
            ) r
            WHERE is_last_kept OR ({costly}) ORDER BY {numbers} FETCH FIRST {limit} ROWS WITH TIES)"""

@@ -73,15 +73,23 @@ class ItemsetPages:
         found = self.on(self._counts.pages_of(places))
         return found.take(np.isin(found.places, places, kind="table"))
 
-    def pages_above(self, itemsets: Baskets) -> Int64s:
-        """Pages among which are all that hold a rule with one of these itemsets as its antecedent."""
-        query = """SELECT p.* FROM unnest(%(starts)s, %(sizes)s) wanted (start, size),
-                       darm.pages_holding(
-                           ARRAY(SELECT darm.item_key(%(model)s, unnest((%(items)s)[start + 1:start + size]))),
-                           true, CASE WHEN %(is_narrow)s THEN size + 1 END) p"""
-        wanted = {"starts": itemsets.offsets[:-1], "sizes": itemsets.sizes, "items": itemsets.items}
-        is_narrow = self._max_consequent == 1
-        return self._found(exchange(self._conn, query, model=self._counts.model_id, is_narrow=is_narrow, **wanted))
+    def pages_above(self, antecedents: Itemsets) -> Int64s:
+        """Pages among which are all that hold a split with one of these as its antecedent."""
+        found = exchange(
+            self._conn,
+            """SELECT DISTINCT p.segment_id, p.page
+               FROM unnest(%(ids)s, %(starts)s, %(sizes)s) wanted (id, start, size),
+                    darm.pages_holding(
+                        ARRAY(SELECT darm.item_key(%(model)s, unnest((%(items)s)[start + 1:start + size]))),
+                        true, CASE WHEN %(is_narrow)s THEN size + 1 END, id) p""",
+            model=self._counts.model_id,
+            ids=self._counts.ids_of(antecedents.places),
+            starts=antecedents.items.offsets[:-1],
+            sizes=antecedents.items.sizes,
+            items=antecedents.items.items,
+            is_narrow=self._max_consequent == 1,
+        )
+        return self._found(found)
 
     def pages_with_any(self, items: Integers, size: int | None = None) -> Int64s:
         """The pages that name one of these items, and if there is a `size`, have an itemset of that size."""

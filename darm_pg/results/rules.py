@@ -47,7 +47,7 @@ def affected(counts: CountPages, pages: ItemsetPages, changed: Int64s) -> Itemse
     searched = counts.all_pages(np.flatnonzero(is_crowded))
     pages.on(np.union1d(searched, counts.pages_of(changed)))
     if len(few := strayed[~is_crowded[rows]]):
-        searched = np.union1d(searched, pages.pages_above(pages.at(few).items))
+        searched = np.union1d(searched, pages.pages_above(pages.at(few)))
     near = pages.on(searched)
     antecedents = _antecedent_places(counts, near)
     above = near.places[any_of(np.isin(antecedents, strayed, kind="table"), near.sides.offsets // 2)]
@@ -96,17 +96,25 @@ def save(counts: CountPages, crossings: Crossings) -> None:
             both = Crossings._make(map(np.concatenate, columns))
             new = both.take(np.argsort(both.place, kind="stable"))
         ends = np.searchsorted(new.place, np.append(pages, pages[-1] + 1) * PAGE)
+        distinct = np.unique(new.place // PAGE << 31 | new.consequent)
+        distinct_ends = np.searchsorted(distinct >> 31, np.append(pages, pages[-1] + 1))
         exchange(
             counts.conn,
-            """INSERT INTO darm.rule_page (model_id, segment_id, page, wholes, antecedents, consequents)
-               SELECT %(model)s, segment, page, (%(wholes)s)[start + 1:stop],
+            """INSERT INTO darm.rule_page
+                   (model_id, segment_id, page, distinct_consequents, wholes, antecedents, consequents)
+               SELECT %(model)s, segment, page, (%(distinct)s)[first + 1:last], (%(wholes)s)[start + 1:stop],
                       (%(antecedents)s)[start + 1:stop], (%(consequents)s)[start + 1:stop]
-               FROM unnest(%(segments)s, %(pages)s, %(starts)s, %(stops)s) p (segment, page, start, stop)
-               ON CONFLICT (model_id, segment_id, page) DO UPDATE SET (wholes, antecedents, consequents)
-                   = (excluded.wholes, excluded.antecedents, excluded.consequents)""",
+               FROM unnest(%(segments)s, %(pages)s, %(starts)s, %(stops)s, %(firsts)s, %(lasts)s)
+                    p (segment, page, start, stop, first, last)
+               ON CONFLICT (model_id, segment_id, page) DO UPDATE
+               SET (distinct_consequents, wholes, antecedents, consequents)
+                   = (excluded.distinct_consequents, excluded.wholes, excluded.antecedents, excluded.consequents)""",
             **counts.keys(pages),
             starts=ends[:-1],
             stops=ends[1:],
+            firsts=distinct_ends[:-1],
+            lasts=distinct_ends[1:],
+            distinct=distinct % 2**31,
             wholes=new.width << 13 | new.size << 7 | new.place % PAGE + 1,
             antecedents=new.antecedent,
             consequents=new.consequent,

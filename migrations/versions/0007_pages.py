@@ -110,12 +110,14 @@ CREATE TABLE darm.rule_page (
     model_id integer,
     segment_id integer,
     page integer,
+    distinct_consequents integer[] NOT NULL,
     wholes integer[] NOT NULL,
     antecedents integer[] NOT NULL,
     consequents integer[] NOT NULL,
     PRIMARY KEY (model_id, segment_id, page)
 ) WITH (toast_tuple_target = 8160);
 ALTER TABLE darm.rule_page
+    ALTER distinct_consequents SET STATISTICS 0,
     ALTER wholes SET STATISTICS 0, ALTER antecedents SET STATISTICS 0, ALTER consequents SET STATISTICS 0,
     ALTER wholes SET STORAGE EXTERNAL, ALTER antecedents SET STORAGE EXTERNAL, ALTER consequents SET STORAGE EXTERNAL;
 
@@ -253,7 +255,8 @@ BEGIN
         ) packed;
 
         INSERT INTO darm.rule_page
-        SELECT m.model_id, 0, id >> 6, array_agg(width * 8192 + size * 128 + (id & 63) + 1), array_agg(x), array_agg(y)
+        SELECT m.model_id, 0, id >> 6, array_agg(DISTINCT y),
+               array_agg(width * 8192 + size * 128 + (id & 63) + 1), array_agg(x), array_agg(y)
         FROM (
             SELECT r.id, r.size, ids[x + 1] AS x, ids[y + 1] AS y,
                    CASE WHEN y = ANY (item_ids) THEN 1 ELSE (

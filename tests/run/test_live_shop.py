@@ -216,7 +216,7 @@ def test_stored_state_stays_flat_while_a_window_slides(darm, conn):
         "UPDATE darm.count_page SET counts[1] = counts[1] + 1",
         "UPDATE darm.itemset_page SET names = array_replace(names, 'a', 'z')",
         "UPDATE darm.model_state SET baskets = baskets + 1",
-        "INSERT INTO darm.rule_page VALUES (1, 0, 1, '{8449}', '{64}', '{65}')",
+        "INSERT INTO darm.rule_page VALUES (1, 0, 1, '{65}', '{8449}', '{64}', '{65}')",
     ],
 )
 def test_verify_finds_damage_and_changes_nothing(darm, conn, damage):
