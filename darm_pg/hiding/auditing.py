@@ -27,7 +27,7 @@ ITEMS = 10
 CANDIDATES = 40
 # Data is dense around a secret if the average basket holds more than this many of the first ten items.
 _DENSE = 2
-_FEWEST_TRIES, _MOST_TRIES = 12, 300
+_FEWEST_TRIES, _MOST_TRIES = 12, 400
 _TYPICAL_RANK, _DROPPING = 14, 0.5
 # Once a secret has been proved, untried choices of items tend to prove a little more than the tried ones. So those
 # must then fall to this share of the frequent line, but for the simple proofs, of which none is left untried.
@@ -132,19 +132,21 @@ class _Attack:
 
         held = self._lattice.counts[1:][self._secret + tied[: self._room]].sum()
         is_dense, chance, failures = held > _DENSE * self._lattice.baskets, random.Random(self.node), 0
-        while not self.succeeds(best) and failures < self._patience(best, is_dense):
+        # The fewer itemsets are released, the fewer proofs there are to find.
+        most = min(max(proof.choices for proof in proofs), _MOST_TRIES)
+        while not self.succeeds(best) and failures < self._patience(best, is_dense, most):
             proof = self._proof(self._varied(best, candidates, chance), released)
             failures = 0 if proof.bound > best.bound else failures + 1
             best = proof if proof.bound >= best.bound else best
         return best
 
-    def _patience(self, best: Proof, is_dense: bool) -> float:
+    def _patience(self, best: Proof, is_dense: bool, most: int) -> float:
         """After how many tries without a gain the search ends."""
         closeness = 1 if self._telling else float(best.bound) / self._lattice.line
         if is_dense:
-            return _MOST_TRIES * (0.1 + closeness**2)
+            return _FEWEST_TRIES + most * closeness**2
         if self._telling:
-            return _MOST_TRIES / 10
+            return _FEWEST_TRIES + most / 10
         return _FEWEST_TRIES * (best.bound > self._lower and closeness > 0.5)
 
     def _varied(self, best: Proof, candidates: list[int], chance: random.Random) -> list[int]:

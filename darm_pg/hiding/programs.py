@@ -38,6 +38,8 @@ class Proof(NamedTuple):
     """The secret's count in the alibi. If none could be confirmed it is N, as though everything were proved."""
     nodes: Int32s
     """The released itemsets that the bound rests on."""
+    choices: int
+    """How many it could have used."""
 
 
 class _Optimum(NamedTuple):
@@ -60,19 +62,20 @@ def best_proof(lattice: Lattice, released: Flags, items: Int32s, secret: list[in
 
     # Fill the unknown cells. The released counts then fix the others, and no cell may be negative.
     numerators, scale = _solved_exactly(optimum.equations, optimum.limits)
-    cells = np.zeros(len(nodes), numerators.dtype)
+    fits = max(scale * lattice.baskets, int(np.abs(numerators).max(initial=0))) * len(nodes) ** 2 < 2**63
+    cells = np.zeros(len(nodes), np.int64 if fits else object)
     cells[unknown[optimum.filled]] = numerators
     sums = _superset_sums(cells, 1)
     others = _superset_sums(np.where(nodes >= 0, counts.astype(cells.dtype) * scale - sums, 0), -1)
     if min(cells.min(), others.min()) < 0:
-        return Proof(Fraction(lattice.baskets), nodes[known[1:]])
+        return Proof(Fraction(lattice.baskets), nodes[known[1:]], len(known))
 
     prices = np.zeros(len(nodes))
-    if sums[secret_cell]:  # From a price for each row to one for each count. Reversing swaps subsets and supersets.
+    if optimum.prices.any():  # From a price for each row to one for each count; reversed, supersets are subsets.
         prices[known] = optimum.prices
         prices = _superset_sums(prices[::-1], -1)[::-1]
     used = known[1:][np.abs(prices[known[1:]]) > _NOISE]
-    return Proof(Fraction(int(sums[secret_cell]), scale), nodes[used])
+    return Proof(Fraction(int(sums[secret_cell]), scale), nodes[used], len(known))
 
 
 def _minimized(known: Int32s, unknown: Int32s, counts: Int64s, costs: Flags) -> _Optimum:
@@ -103,8 +106,8 @@ def _minimized(known: Int32s, unknown: Int32s, counts: Int64s, costs: Flags) -> 
         )
     basis = highs.getBasicVariables()[1]  # Row r stands in it as −1 − r.
     filled, tight = basis[basis >= 0], np.delete(known, -1 - basis[basis < 0])
-    prices = np.array(highs.getSolution().row_dual)
-    return _Optimum(prices, filled, table[np.ix_(tight, filled)].astype(np.int64), limits[tight])
+    prices = np.array(highs.getSolution().row_dual) if highs.getObjectiveValue() > _NOISE else np.zeros(height)
+    return _Optimum(prices, filled, table[tight][:, filled].astype(np.int64), limits[tight])
 
 
 def _solved_exactly(equations: Int64s, limits: Int64s) -> tuple[Int64s | BigIntegers, int]:
