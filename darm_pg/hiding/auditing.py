@@ -7,12 +7,13 @@ swaps in others. The search is seeded, so the same counts give the same release.
 
 from __future__ import annotations
 
+import itertools
 import math
 import random
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -27,8 +28,8 @@ ITEMS = 10
 CANDIDATES = 40
 # Data is dense around a secret if the average basket holds more than this many of the first ten items.
 _DENSE = 2
-_FEWEST_TRIES, _MOST_TRIES = 12, 400
-_TYPICAL_RANK, _DROPPING = 14, 0.5
+_FEWEST_TRIES, _MOST_TRIES, _STALL = 8, 1000, 20
+_TYPICAL_RANK, _DROPPING = 12, 1.2
 # Once a secret has been proved, untried choices of items tend to prove a little more than the tried ones. So those
 # must then fall to this share of the frequent line, but for the simple proofs, of which none is left untried.
 _MARGIN, _SIMPLE_TERMS = Fraction(4, 5), 3
@@ -67,6 +68,16 @@ def audit(lattice: Lattice, secrets: Int64s, lower: Int64s, closing: Closing) ->
         pool.shutdown(cancel_futures=True)
 
 
+class _Rankings(NamedTuple):
+    covering: list[int]
+    """The items that by themselves prove some of the secret's baskets."""
+    by_cosine: list[int]
+    """The candidates, the most tied first. The other orders hold the same items."""
+    by_shared: list[int]
+    by_count: list[int]
+    by_confidence: list[int]
+
+
 class _Ties:
     """Ranks the released items by their released pairs with a secret's items."""
 
@@ -77,8 +88,7 @@ class _Ties:
         slots = Baskets.grouping(pairs, self._size)
         self._offsets, self._nodes, self._partners = slots.offsets, nodes[slots.items // 2], pairs[slots.items ^ 1]
 
-    def rankings(self, secret: list[int], released: Flags) -> tuple[list[int], list[int]]:
-        """The items most tied to the secret, by cosine; and those that by themselves prove some of its baskets."""
+    def rankings(self, secret: list[int], released: Flags) -> _Rankings:
         singles = self._counts[1 : self._size + 1]  # Item i alone is node i + 1.
         cosines, shared = np.zeros(self._size), np.zeros(self._size, np.int64)
         for item in secret:
@@ -89,7 +99,11 @@ class _Ties:
         is_candidate = released[1 : self._size + 1].copy()
         is_candidate[secret] = False
         cosines = (cosines + 1e-9 * singles) / np.sqrt(singles)  # Among the unrelated, the commonest first.
-        return _best(cosines * is_candidate), _best((shared - (len(secret) - 1) * singles) * is_candidate)
+        tied = _best(cosines * is_candidate)
+        orders = (
+            [tied[i] for i in np.argsort(-key[tied], kind="stable")] for key in (shared, singles, shared / singles)
+        )
+        return _Rankings(_best((shared - (len(secret) - 1) * singles) * is_candidate), tied, *orders)
 
 
 def _best(scores: np.typing.NDArray[np.number]) -> list[int]:
@@ -116,46 +130,61 @@ class _Attack:
 
     def search(self, released: Flags) -> Proof:
         """The first proof that succeeds, or else the strongest."""
-        tied, covering = self._ties.rankings(self._secret, released)
-        starts: list[Iterable[int]] = [*reversed(self._telling), tied[: self._room]]
-        if not set(covering[: self._room]) <= set(starts[-1]):
-            starts.append(list(dict.fromkeys(covering + tied))[: self._room])
-        proofs = []
-        for others in starts:
-            proofs.append(self._proof(others, released))
-            if self.succeeds(proofs[-1]):
-                return proofs[-1]
-        best = max(proofs, key=lambda proof: proof.bound)
-        candidates = list(dict.fromkeys(tied + covering))
-        if not 0 < self._room < len(candidates):
-            return best
+        failed = []
+        for proof in self._proofs(released):
+            if self.succeeds(proof):
+                return proof
+            failed.append(proof)
+        return max(failed, key=lambda proof: proof.bound)
 
-        held = self._lattice.counts[1:][self._secret + tied[: self._room]].sum()
-        is_dense, chance, failures = held > _DENSE * self._lattice.baskets, random.Random(self.node), 0
-        # The fewer itemsets are released, the fewer proofs there are to find.
-        most = min(max(proof.choices for proof in proofs), _MOST_TRIES)
-        while not self.succeeds(best) and failures < self._patience(best, is_dense, most):
-            proof = self._proof(self._varied(best, candidates, chance), released)
-            failures = 0 if proof.bound > best.bound else failures + 1
-            best = proof if proof.bound >= best.bound else best
-        return best
+    def _proofs(self, released: Flags) -> Iterator[Proof]:
+        for others in list(reversed(self._telling)):
+            yield self._proof(others, released)
+        ranked = self._ties.rankings(self._secret, released)
+        yield (first := self._proof(ranked.by_cosine[: self._room], released))
+        if not set(ranked.covering[: self._room]) <= set(ranked.by_cosine[: self._room]):
+            yield self._proof(list(dict.fromkeys(ranked.covering + ranked.by_cosine))[: self._room], released)
+        if not 0 < self._room < len(ranked.by_cosine):
+            return
+        held = self._lattice.counts[1:][self._secret + ranked.by_cosine[: self._room]].sum()
+        is_dense = held > _DENSE * self._lattice.baskets
+        # Proofs lean on common items, also on their absence, so that order gets two turns in four.
+        orders = itertools.cycle((ranked.by_count, ranked.by_shared, ranked.by_count, ranked.by_cosine))
+        chance, best, failures = random.Random(self.node), first, 0
+        for order in (ranked.by_shared, ranked.by_count, ranked.by_confidence) if is_dense else ():
+            yield (proof := self._proof(order[: self._room], released))
+            best = proof if proof.bound > best.bound else best
+        while failures < (patience := self._patience(best, first.choices, is_dense)):
+            for proof in self._climb(next(orders), min(_STALL, patience / 2), released, chance):
+                yield proof
+                best, failures = (proof, 0) if proof.bound > best.bound else (best, failures + 1)
 
-    def _patience(self, best: Proof, is_dense: bool, most: int) -> float:
-        """After how many tries without a gain the search ends."""
+    def _patience(self, best: Proof, choices: int, is_dense: bool) -> float:
+        """After how many tries without a gain the search ends. The fewer itemsets, the fewer proofs there are."""
         closeness = 1 if self._telling else float(best.bound) / self._lattice.line
+        most = min(choices**2 / 64, _MOST_TRIES)
         if is_dense:
             return _FEWEST_TRIES + most * closeness**2
         if self._telling:
-            return _FEWEST_TRIES + most / 10
+            return _FEWEST_TRIES + most / 20
         return _FEWEST_TRIES * (best.bound > self._lower and closeness > 0.5)
 
-    def _varied(self, best: Proof, candidates: list[int], chance: random.Random) -> list[int]:
-        """Most of the items that the proof uses, and others at random, the more tied the likelier."""
-        used = sorted(set(self._lattice.itemsets.take(best.nodes).items.tolist()).difference(self._secret))
+    def _climb(self, order: list[int], stall: float, released: Flags, chance: random.Random) -> Iterator[Proof]:
+        """From random items to ever stronger proofs, until `stall` tries in a row gain nothing."""
+        yield (best := self._proof(self._varied([], order, chance), released))
+        failures = 0
+        while failures < stall:
+            used = sorted(set(self._lattice.itemsets.take(best.nodes).items.tolist()).difference(self._secret))
+            yield (proof := self._proof(self._varied(used, order, chance), released))
+            failures = 0 if proof.bound > best.bound else failures + 1
+            best = proof if proof.bound >= best.bound else best
+
+    def _varied(self, used: list[int], order: list[int], chance: random.Random) -> list[int]:
+        """Most of the used items, and others at random, the earlier in the order the likelier."""
         kept = min(len(used), self._room - 1) - int(chance.expovariate(_DROPPING))
         others = dict.fromkeys(chance.sample(used, max(kept, 0)))
         while len(others) < self._room:
-            others[candidates[int(chance.expovariate(1 / _TYPICAL_RANK)) % len(candidates)]] = None
+            others[order[int(chance.expovariate(1 / _TYPICAL_RANK)) % len(order)]] = None
         return list(others)
 
     def _proof(self, others: Iterable[int], released: Flags) -> Proof:
