@@ -8,9 +8,10 @@ import numpy as np
 
 from darm_pg.hiding.lattice import sums
 from darm_pg.mining.baskets import Baskets, inverse
+from darm_pg.mining.occurrences import copies_in, counts_in
 from darm_pg.native import compiled
-from darm_pg.native.arrays import Flags, Int32s, Int64s, even_ranges, offsets_of
-from darm_pg.native.threads import in_parallel, parts_for
+from darm_pg.native.arrays import Flags, Int32s, Int64s, offsets_of
+from darm_pg.native.threads import in_parallel
 
 # For each line of each copy of a watched itemset.
 BYTES_PER_WATCHED_LINE = 24
@@ -34,13 +35,6 @@ class TooManyLines(Exception):
         self.lines = lines
 
 
-def counts_in(baskets: Baskets, item_count: int, itemsets: Baskets) -> Int64s:
-    """Count any itemsets, however rare or long."""
-    lines = np.zeros(len(itemsets), np.int64)
-    _find_copies(baskets, item_count, itemsets, lines, np.empty(0, np.int32))
-    return lines // itemsets.sizes
-
-
 def thinned(
     baskets: Baskets,
     item_count: int,
@@ -59,7 +53,7 @@ def thinned(
     if (needed := int(held @ sensitive.sizes)) > most_lines:
         raise TooManyLines(needed)
     excess = held - _targets(len(held), ceiling)
-    exposed = _copies(baskets, item_count, sensitive, held)
+    exposed = copies_in(baskets, item_count, sensitive, held)
     is_exposed = np.zeros(len(baskets.items), bool)
     is_exposed[exposed.items] = True
     is_involved = sums(is_exposed, baskets) > 0
@@ -77,7 +71,7 @@ def thinned(
     watched = _sample(watched, (counts * innocent.sizes)[watched], allowed)
 
     search = _Search(
-        Baskets.drain([exposed, _copies(involved, item_count, innocent.take(watched), counts[watched])]),
+        Baskets.drain([exposed, copies_in(involved, item_count, innocent.take(watched), counts[watched])]),
         *(np.append(held, counts[watched]), excess, slack[watched], is_exposed[lines]),
     )
     kept = np.ones(len(baskets.items), bool)
@@ -94,35 +88,6 @@ def _sample(itemsets: Int64s, lines: Int64s, most_lines: int) -> Int64s:
     """Some of the itemsets, the same each time, that together have at most so many lines."""
     order = np.random.default_rng(0).permutation(len(itemsets))
     return itemsets[np.sort(order[np.cumsum(lines[order]) <= most_lines])]
-
-
-def _copies(baskets: Baskets, item_count: int, itemsets: Baskets, counts: Int64s) -> Baskets:
-    """For each itemset and each basket that holds it, the positions of its items in `baskets.items`."""
-    starts = offsets_of(counts * itemsets.sizes)
-    lines = np.empty(starts[-1], np.int32)
-    _find_copies(baskets, item_count, itemsets, starts[:-1], lines)
-    return Baskets(offsets_of(np.repeat(itemsets.sizes.astype(np.int32), counts)), lines)
-
-
-def _find_copies(baskets: Baskets, item_count: int, itemsets: Baskets, cursors: Int64s, lines: Int32s) -> None:
-    """Itemsets with the same rarest item are looked for together, among the baskets that hold it."""
-    item_counts = baskets.item_counts(item_count)
-    keys = item_counts[itemsets.items] << 32 | itemsets.items
-    groups = Baskets.grouping(np.minimum.reduceat(keys, itemsets.offsets[:-1]).astype(np.int32), item_count)
-    holders = baskets.holders(item_counts, groups.sizes > 0)
-    # Slot 0 is for all items that no itemset has.
-    is_wanted = itemsets.item_counts(item_count) > 0
-    slot_of, slots = np.cumsum(is_wanted, dtype=np.int32) * is_wanted, int(is_wanted.sum()) + 1
-
-    def find(part: tuple[int, int]) -> None:
-        own = slice(part[0], part[1] + 1)
-        compiled.hiding_removals.find_copies(
-            *(itemsets.offsets, itemsets.items, groups.offsets[own], groups.items, holders.offsets[own], holders.items),
-            *(baskets.offsets, baskets.items, slot_of, np.zeros(slots + 1, np.uint64), np.empty(64 * slots, np.int32)),
-            *(cursors, lines),
-        )
-
-    in_parallel(find, even_ranges(holders.offsets, parts_for(len(holders.items), 4)))
 
 
 class _Choice(NamedTuple):

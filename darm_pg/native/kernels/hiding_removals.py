@@ -13,8 +13,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from darm_pg.native.arrays import Int32s, Int64s, Words
-from darm_pg.native.kernels.common import bits_set, cast_int, helper, kernel, prefetch, scrambled
+from darm_pg.native.arrays import Int32s, Int64s
+from darm_pg.native.kernels.common import cast_int, helper, kernel, scrambled
 
 Floats: TypeAlias = NDArray[np.float64]
 
@@ -33,56 +33,6 @@ class _Watch(NamedTuple):
     room: Int64s
     missing: Int32s
     """For each copy, how many of its lines have been removed."""
-
-
-@kernel
-def find_copies(
-    set_offsets: Int64s,
-    set_items: Int32s,
-    group_offsets: Int64s,
-    grouped: Int32s,
-    holder_offsets: Int64s,
-    holders: Int32s,
-    offsets: Int64s,
-    items: Int32s,
-    slot_of: Int32s,
-    masks: Words,
-    line_at: Int32s,
-    cursors: Int64s,
-    lines: Int32s,
-) -> int:
-    """Find each group's itemsets in the group's baskets, 64 at a time, advancing each one's cursor past its lines.
-
-    `masks` says for each item's slot which of the 64 hold it, and `line_at` where. If `lines` is empty, only count.
-    """
-    common = len(masks) - 1
-    for group in range(len(group_offsets) - 1):
-        for start in range(holder_offsets[group], holder_offsets[group + 1], 64):
-            block = holders[start : min(start + 64, holder_offsets[group + 1])]
-            for basket in block:
-                prefetch(items, offsets[basket])
-            for bit in range(len(block)):
-                for line in range(offsets[block[bit]], offsets[block[bit] + 1]):
-                    slot = slot_of[items[line]]
-                    masks[slot] |= np.uint64(1) << np.uint64(bit)
-                    line_at[64 * slot + bit] = line
-            for itemset in grouped[group_offsets[group] : group_offsets[group + 1]]:
-                own = set_items[set_offsets[itemset] : set_offsets[itemset + 1]]
-                held = ~np.uint64(0)
-                for item in own:
-                    held &= masks[slot_of[item]]
-                masks[common], at = held, cursors[itemset]
-                cursors[itemset] += len(own) * bits_set(masks, common)
-                while held and len(lines):
-                    masks[common] = ~held & (held - np.uint64(1))
-                    for item in own:
-                        lines[at] = line_at[64 * slot_of[item] + bits_set(masks, common)]
-                        at += 1
-                    held &= held - np.uint64(1)
-            for basket in block:
-                for item in items[offsets[basket] : offsets[basket + 1]]:
-                    masks[slot_of[item]] = 0
-    return 0
 
 
 @helper
