@@ -23,11 +23,13 @@ BEGIN
             WHEN 'exact' THEN 'SELECT ARRAY(SELECT darm.spelling(t%1$s) FROM unnest($1) t)'
             -- A window finds equal values under any type's own equality, and no plan for it is quadratic.
             ELSE 'SELECT ARRAY(
-                      SELECT coalesce(stored, darm.spelling(t%1$s) COLLATE "C") FROM (
-                          SELECT t, place, min(t) FILTER (WHERE place IS NULL) OVER (PARTITION BY t%1$s) AS stored
+                      SELECT coalesce(stored, darm.spelling(first%1$s) COLLATE "C") FROM (
+                          SELECT place, min(t) OVER equal AS first,
+                                 min(t) FILTER (WHERE place IS NULL) OVER equal AS stored
                           FROM (SELECT t COLLATE "C", place FROM unnest($1) WITH ORDINALITY given (t, place)
                                 UNION ALL SELECT name, NULL FROM darm.item WHERE model_id = $2 AND NOT $3
                                 UNION ALL SELECT name, NULL FROM darm.segment WHERE model_id = $2 AND $3) both_kinds
+                          WINDOW equal AS (PARTITION BY t%1$s)
                       ) matched WHERE place IS NOT NULL ORDER BY place)'
         END, typed) INTO names USING texts, m, of_segments;
     EXCEPTION WHEN data_exception THEN

@@ -2,61 +2,20 @@
 
 -- A policy's items as the model spells them: '007' is '7' if items are integers, and '1.0' may be '1.00'.
 -- A text that is no value of the type stays as it is, and so matches nothing.
-CREATE OR REPLACE FUNCTION darm.spelled(item_type jsonb, names text[], known text[]) RETURNS text[]
-LANGUAGE plpgsql STABLE
-SET search_path = pg_catalog, pg_temp SET DateStyle = 'ISO, MDY' SET IntervalStyle = postgres SET TimeZone = 'UTC'
-SET extra_float_digits = 1 SET bytea_output = hex SET lc_monetary = 'C' AS $$
-DECLARE
-    typed text := concat('::', item_type ->> 'name', ' COLLATE ' || (item_type ->> 'collation'));
-    equal text := CASE WHEN item_type ->> 'form' = 'loose'
-        THEN format('(SELECT min(k) FROM unnest($2) k WHERE k%1$s %2$s $1%1$s)', typed, item_type ->> 'equals') END;
-    name text;
-    spellings text[] := '{}';
-BEGIN
-    FOREACH name IN ARRAY names LOOP
-        BEGIN
-            EXECUTE format('SELECT coalesce(%s, $1::%s::text)', coalesce(equal, 'NULL'), item_type ->> 'name')
-            INTO name USING name, known;
-        EXCEPTION WHEN data_exception THEN
-            NULL;
-        END;
-        spellings := spellings || name;
-    END LOOP;
-    RETURN ARRAY(SELECT DISTINCT s COLLATE "C" FROM unnest(spellings) s ORDER BY 1);
-END
+CREATE OR REPLACE FUNCTION darm.policy_items(m integer, texts text[]) RETURNS text[]
+LANGUAGE sql STABLE AS $$
+    SELECT ARRAY(SELECT DISTINCT coalesce(name, given) COLLATE "C" FROM darm.spellings(m, texts) ORDER BY 1)
 $$;
 
--- The keys that have this label, whether or not they were ever sold. A text that is itself a key is no label.
-CREATE OR REPLACE FUNCTION darm.labelled(settings jsonb, label text) RETURNS text[]
-LANGUAGE plpgsql STABLE
-SET search_path = pg_catalog, pg_temp SET DateStyle = 'ISO, MDY' SET IntervalStyle = postgres SET TimeZone = 'UTC'
-SET extra_float_digits = 1 SET bytea_output = hex SET lc_monetary = 'C' SET row_security = on AS $$
+-- The items that a user's query returns. It runs read-only, under the settings of the session that wrote it, in a
+-- subtransaction that is rolled back. Row security is an error rather than a filter, since
+-- an item that it left out would not be hidden.
+CREATE OR REPLACE FUNCTION darm.returned_items(query jsonb, item_type text) RETURNS text[]
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET row_security = off AS $$
 DECLARE
-    keys text[];
-BEGIN
-    EXECUTE format(
-        'SELECT ARRAY(SELECT l.%1$I::text FROM %3$s l WHERE l.%2$I::text COLLATE "C" = $1 AND l.%1$I IS NOT NULL
-                      AND NOT EXISTS (SELECT FROM %3$s k WHERE k.%1$I::text COLLATE "C" = $1))',
-        settings ->> 'label_key', settings ->> 'label', settings ->> 'labels')
-    INTO keys USING label;
-    RETURN keys;
-EXCEPTION WHEN insufficient_privilege OR undefined_table OR undefined_column OR invalid_schema_name THEN
-    RETURN '{}';
-END
-$$;
-
--- The items that a user's query returns, also as `known` spells them. It runs read-only, under the settings of the
--- session that wrote it, in a subtransaction that is rolled back. Row security is an error rather than a filter,
--- since an item that it left out would not be hidden.
-CREATE OR REPLACE FUNCTION darm.returned_items(query jsonb, item_type jsonb, known text[]) RETURNS text[]
-LANGUAGE plpgsql STABLE
-SET search_path = pg_catalog, pg_temp SET DateStyle = 'ISO, MDY' SET IntervalStyle = postgres SET TimeZone = 'UTC'
-SET extra_float_digits = 1 SET bytea_output = hex SET lc_monetary = 'C' SET row_security = off AS $$
-DECLARE
-    typed text := concat('::', item_type ->> 'name', ' COLLATE ' || (item_type ->> 'collation'));
     statement text := format(
-        E'SELECT ARRAY(SELECT item::%s::pg_catalog.text FROM pg_catalog.unnest(ARRAY(\n%s\n)) item)',
-        item_type ->> 'name', query ->> 'text');
+        E'SELECT ARRAY(SELECT darm.spelling(item::%s) FROM pg_catalog.unnest(ARRAY(\n%s\n)) item)',
+        item_type, query ->> 'text');
     result refcursor;
     items text[];
 BEGIN
@@ -69,12 +28,7 @@ BEGIN
     EXCEPTION WHEN SQLSTATE 'DARM0' THEN
         NULL;
     END;
-    EXECUTE format(
-        'SELECT ARRAY(SELECT item::%1$s::text FROM unnest($1) item WHERE item IS NOT NULL)
-                || ARRAY(SELECT k FROM unnest($2) k WHERE k%2$s %3$s ANY (SELECT item%2$s FROM unnest($1) item))',
-        item_type ->> 'name', typed, item_type ->> 'equals')
-    INTO items USING items, known;
-    RETURN items;
+    RETURN array_remove(items, NULL);
 END
 $$;
 
@@ -84,16 +38,14 @@ SELECT m.name AS model, p.audience, p.id AS policy,
             WHEN p.consequent = '{}' THEN 'itemset' ELSE 'rule' END AS kind,
        nullif(s.items, '{}') AS items, nullif(s.consequent, '{}') AS consequent,
        trim_scale(p.confidence_numerator::numeric / p.confidence_denominator) AS min_confidence,
-       ARRAY(SELECT name FROM unnest(s.items) name
-             WHERE NOT EXISTS (SELECT FROM darm.item i WHERE i.model_id = m.id AND i.name = name.name)) AS unknown_items,
+       ARRAY(SELECT name FROM unnest(s.items) wanted (name) WHERE NOT EXISTS (
+           SELECT FROM darm.segment g, darm.item_called(m.id, g.id, wanted.name) WHERE g.model_id = m.id
+       )) AS unknown_items,
        p.created_at, p.query ->> 'text' AS items_from
 FROM darm.model m JOIN darm.policy p ON p.model_id = m.id,
 LATERAL (
-    SELECT darm.spelled(item_type, p.items, known) COLLATE "C" AS items,
-           darm.spelled(item_type, p.consequent, known) COLLATE "C" AS consequent
-    FROM (SELECT m.source -> 'item_type' AS item_type,
-                 ARRAY(SELECT name FROM darm.item
-                       WHERE model_id = m.id AND m.source #>> '{item_type,form}' = 'loose') AS known OFFSET 0) catalogue
+    SELECT darm.policy_items(m.id, p.items) COLLATE "C" AS items,
+           darm.policy_items(m.id, p.consequent) COLLATE "C" AS consequent
     OFFSET 0
 ) s;
 
@@ -101,25 +53,27 @@ LATERAL (
 -- model's own min_confidence; a rule with a wider consequent adds no itemset, since it is no more confident.
 CREATE OR REPLACE VIEW darm.policy_matches AS
 SELECT p.model, p.audience, p.policy, CASE WHEN f.items = p.items THEN 'sensitive' ELSE 'superset' END AS reason,
-       f.items, f.count, f.support, NULL::text[] COLLATE "C" AS consequent, NULL::float8 AS confidence
+       f.items, f.count, f.support, NULL::text[] COLLATE "C" AS consequent, NULL::float8 AS confidence, f.segment
 FROM darm.policies p,
-LATERAL (SELECT items, count, support FROM darm.frequent_itemsets WHERE model = p.model AND items @> p.items OFFSET 0) f
+LATERAL (SELECT * FROM darm.frequent_itemsets WHERE model = p.model AND items @> p.items OFFSET 0) f
 WHERE p.kind IN ('itemset', 'rule')
 UNION ALL
 SELECT m.name, p.audience, p.id, CASE WHEN f.size = 1 THEN 'sensitive' ELSE 'superset' END,
-       f.items, f.count, f.support, NULL, NULL
+       f.items, f.count, f.support, NULL, NULL, f.segment
 FROM darm.policy p JOIN darm.model m ON m.id = p.model_id,
 LATERAL (
-    SELECT jsonb_object_agg(item, true) AS items
-    FROM unnest(darm.returned_items(p.query, m.source -> 'item_type', ARRAY(
-        SELECT name FROM darm.item WHERE model_id = m.id AND m.source #>> '{item_type,form}' = 'loose'))) item
+    SELECT jsonb_object_agg(name, true) AS items
+    FROM darm.spellings(m.id, darm.returned_items(p.query, m.source #>> '{item_type,name}'))
 ) returned,
 LATERAL (SELECT * FROM darm.frequent_itemsets WHERE model = m.name AND returned.items ?| items OFFSET 0) f
 WHERE p.query IS NOT NULL
 UNION ALL
-SELECT r.model, p.audience, p.id, 'sensitive', r.items, z, z::float8 / n, ARRAY[r.consequent], z::float8 / x
-FROM darm.policy p, LATERAL (SELECT * FROM darm.splits WHERE model_id = p.model_id OFFSET 0) r
+SELECT r.model, p.audience, p.id, 'sensitive', r.items, z, support, ARRAY[r.consequent], confidence, r.segment
+FROM darm.policy p, LATERAL (SELECT * FROM darm.splits WHERE model_id = p.model_id OFFSET 0) r,
+     darm.measures(n, x, y, z)
 WHERE p.confidence_numerator IS NOT NULL AND darm.confident(x, z, p.confidence_numerator, p.confidence_denominator);
+
+DROP FUNCTION IF EXISTS darm.spelled, darm.labelled;
 
 CREATE OR REPLACE VIEW darm.releases AS
 SELECT m.name AS model, r.audience, r.number, r.schema_name, r.published_at, r.baskets, r.itemsets, r.rules,

@@ -149,6 +149,7 @@ def unpublish(database: Database, model: str, audience: str, segment: str | None
 @click.command()
 @_arguments
 @click.option("--into", required=True, metavar="T", help="The new table, T(basket, item).")
+@_segment_option
 @click.option(
     "--margin",
     default=sanitizing.MARGIN,

@@ -10,6 +10,7 @@ from psycopg.types.json import Jsonb
 
 from darm_pg.db.connection import Connection, Database, scalar
 from darm_pg.errors import UsageError
+from darm_pg.hiding.spelling import respelled
 from darm_pg.models.model import Model
 from darm_pg.queries.subject import check_text
 
@@ -40,9 +41,8 @@ class ItemQuery(NamedTuple):
     def items(self, conn: Connection, model: Model, known: Sequence[str], option: str) -> frozenset[str]:
         """Those of the `known` items that it returns. Call this as the schema's owner."""
         item_type = model.source.item_type
-        arguments = [self.to_json(), Jsonb(item_type._asdict()), list(known) if item_type.form == "loose" else []]
         try:
-            ((returned,),) = conn.execute("SELECT darm.returned_items(%s, %s, %s)", arguments, binary=True)
+            returned = scalar(conn, "SELECT darm.returned_items(%s, %s)", [self.to_json(), str(item_type.name)])
         except psycopg.Error as error:
             if isinstance(error, psycopg.OperationalError):
                 raise
@@ -50,4 +50,6 @@ class ItemQuery(NamedTuple):
             if isinstance(error, psycopg.errors.InsufficientPrivilege):
                 fix = "It runs as the role that owns the darm schema, which must be able to read all of its rows."
             raise UsageError(f"{option} {self.text!r} failed: {error.diag.message_primary}. {fix}") from None
+        if item_type.form == "loose":
+            returned = respelled(conn, model, returned, known).values()
         return frozenset(returned).intersection(known)

@@ -12,12 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darm_pg.mining.baskets import Baskets, inverse
-from darm_pg.mining.netting import content_codes
-from darm_pg.mining.tracked import Tracked
 from darm_pg.models.settings import bounded_ratio
 from darm_pg.native import compiled
 from darm_pg.native.arrays import Flags, Int32s, Int64s, concatenated, offsets_of
-from darm_pg.results.ids import Ids, sort_by_name
+from darm_pg.results.sides import Family, spelled_sides, split_counts
 
 
 class Rules(NamedTuple):
@@ -56,15 +54,14 @@ class Lattice:
     line: int
 
     @classmethod
-    def of(cls, tracked: Tracked, names: Sequence[str], line: int) -> Lattice:
-        return cls.of_itemsets(*tracked.reaching(line), names, tracked.baskets, line)
-
-    @classmethod
-    def of_itemsets(cls, itemsets: Baskets, counts: Int64s, names: Sequence[str], baskets: int, line: int) -> Lattice:
-        places = sort_by_name(itemsets, names)
+    def of(cls, itemsets: Baskets, counts: Int64s, names: Sequence[str], baskets: int, line: int) -> Lattice:
+        """The itemsets' items are places in `names`, and get recoded."""
+        used = np.flatnonzero(itemsets.item_counts(len(names))).tolist()
+        used.sort(key=names.__getitem__)  # Code points sort as COLLATE "C" does.
+        itemsets.recode(inverse(np.array(used, np.int32), len(names)))
         order = _by_size_and_name(itemsets)
         return cls(
-            [names[code] for code in places.tolist()],
+            [names[code] for code in used],
             Baskets.concatenate([Baskets.from_lists([[]]), itemsets.take(order)]),
             np.append(baskets, counts[order]),
             line,
@@ -85,16 +82,15 @@ class Lattice:
         """The node of each itemset, whose items are places in `names`, or -1 if it is not here."""
         recoded = Baskets(itemsets.offsets, itemsets.items.copy())
         recoded.recode(places_in(self.names, names))
-        own, theirs = content_codes(self.itemsets, recoded)
-        return inverse(own, len(own) + len(theirs))[theirs]
+        return self._family.positions(recoded)
 
     def values_for(self, other: Lattice, values: NDArray[Any]) -> NDArray[Any]:
         """These nodes' `values`, rearranged for the nodes of `other`; zero for those that are not here."""
         return np.append(values, np.zeros(1, values.dtype))[self.find(other.itemsets, other.names)]
 
     def rules(self, max_consequent: int | str, confidence: Fraction) -> Rules:
-        rules = self._narrow_rules if max_consequent == 1 else self._split(max_consequent)
-        return rules.take(rules.reach(self.counts, confidence))
+        splits = self._narrow_splits if max_consequent == 1 else self._split(max_consequent)
+        return splits.take((splits.antecedent > 0) & splits.reach(self.counts, confidence))
 
     def listed(self, rules: Rules) -> Iterator[ListedRule]:
         """The most confident first."""
@@ -107,7 +103,7 @@ class Lattice:
     @cached_property
     def below(self) -> Int32s:
         """For each entry of `itemsets.items`, the node that is its itemset without it."""
-        return np.append(np.zeros(len(self.names), np.int32), self._narrow_rules.antecedent)
+        return self._narrow_splits.antecedent
 
     @cached_property
     def tree(self) -> tuple[Int64s, Int32s]:
@@ -135,17 +131,19 @@ class Lattice:
         return closed
 
     @cached_property
-    def _narrow_rules(self) -> Rules:
+    def _family(self) -> Family:
+        return Family(self.itemsets)
+
+    @cached_property
+    def _narrow_splits(self) -> Rules:
         return self._split(1)
 
     def _split(self, max_consequent: int | str) -> Rules:
-        # Ids are handed out in order, and each prefix comes before its extensions: an id is its node less one.
-        ids, itemsets = Ids.empty(), Baskets(self.itemsets.offsets[1:], self.itemsets.items)
-        ids.add_items(len(self.names))
-        ids.assign(itemsets)
-        antecedents, consequents = ids.rules(itemsets, max_consequent)
-        whole = np.repeat(np.arange(1, len(self), dtype=np.int32), antecedents.sizes)
-        return Rules(whole, antecedents.items + 1, consequents.items + 1)
+        """A single item has one split too, whose antecedent is empty."""
+        itemsets = Baskets(self.itemsets.offsets[1:], self.itemsets.items)
+        sides = concatenated(list(map(self._family.positions, spelled_sides(itemsets, max_consequent))), np.int32)
+        whole = np.repeat(np.arange(1, len(self), dtype=np.int32), split_counts(itemsets.sizes, max_consequent))
+        return Rules(whole, sides[::2].copy(), sides[1::2])
 
 
 def places_in(known: Sequence[str], names: Sequence[str]) -> Int32s:

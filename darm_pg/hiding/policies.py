@@ -11,12 +11,13 @@ from darm_pg.db.connection import Connection, Database, scalar
 from darm_pg.errors import UsageError
 from darm_pg.hiding.item_queries import ItemQuery
 from darm_pg.hiding.publishing import restrict
-from darm_pg.hiding.secrets import as_items, guarding, labelled, no_policies, warn_of_idle_query, warn_of_unknown_item
+from darm_pg.hiding.secrets import guarding, labelled, no_policies, warn_of_idle_query, warn_of_unknown_item
+from darm_pg.hiding.spelling import respelled
 from darm_pg.models.arguments import Share, many, share
 from darm_pg.models.model import Model
 from darm_pg.models.settings import bounded_ratio
-from darm_pg.queries.naming import only_item
-from darm_pg.queries.subject import check_text
+from darm_pg.queries import naming
+from darm_pg.queries.subject import described
 
 Items: TypeAlias = str | int | Iterable[object]
 
@@ -113,7 +114,7 @@ def unhide(
                 meant = _Names(conn, found, literal).policy(item, if_item, then_item, confidence, query)
                 if numbers := [number for number, policy in policies.items() if policy.reads_as(meant)]:
                     break
-        elif confidence is not None or query or any(map(_texts, (item, if_item, then_item))):
+        elif confidence is not None or query or any(map(many, (item, if_item, then_item))):
             raise UsageError("--all removes every policy of the audience. Give it alone, or leave it out.")
         if not numbers:
             raise UsageError(
@@ -145,12 +146,16 @@ class _Names:
 
     def __init__(self, conn: Connection, model: Model, literal: Collection[str] = ()) -> None:
         self._conn, self._model, self._literal = conn, model, literal
-        self.names: list[str] = scalar(conn, "SELECT ARRAY(SELECT name FROM darm.item WHERE model_id = %s)", [model.id])
+        self.names: list[str] = scalar(
+            conn, "SELECT ARRAY(SELECT DISTINCT name FROM darm.item WHERE model_id = %s)", [model.id]
+        )
 
     def policy(
         self, item: Items, if_item: Items, then_item: Items, confidence: Share | None, query: ItemQuery | None
     ) -> Policy:
-        itemset, left, right = (self._resolved(_texts(items)) for items in (item, if_item, then_item))
+        itemset, left, right = (
+            self._resolved(naming.as_texts(self._conn, items)) for items in (item, if_item, then_item)
+        )
         if bool(itemset) + bool(left or right) + (confidence is not None) + bool(query) != 1:
             raise UsageError(
                 "Give one of: --item (an itemset), --if with --then (a rule), --confidence, or --items-from."
@@ -167,12 +172,10 @@ class _Names:
 
     def _item(self, text: str) -> str:
         """The item that is spelled so, else the one with this label, else one that may yet appear."""
-        (name,) = as_items(self._conn, self._model, [text], self.names)
+        name = respelled(self._conn, self._model, [text], ())[text]
         if name in self.names or name in self._literal:
             return name
-        items = labelled(self._conn, self._model, text, self.names)
-        return only_item(text, items) if items else name
-
-
-def _texts(items: Items) -> list[str]:
-    return [check_text(str(item)) for item in many(items) if item is not None]
+        if items := labelled(self._conn, self._model, text, ()):
+            return naming.only_item(text, items)
+        with described(self._conn, self._model.name) as subject:  # It may be a shared label as `rules` shows it.
+            return naming.resolve(subject, [text]).get(text, name)

@@ -15,14 +15,17 @@ from darm_pg.hiding.last_run import LastRun, last_run
 from darm_pg.hiding.lattice import Lattice, ListedRule, Rules
 from darm_pg.hiding.releases import Release, baskets_apart, load_release, save_release
 from darm_pg.hiding.schemas import Address, check_reader
-from darm_pg.hiding.secrets import as_items, check_policies, guarding, load_secrets, no_policies, warn
+from darm_pg.hiding.secrets import check_policies, guarding, load_secrets, no_policies, warn
+from darm_pg.hiding.spelling import respelled
 from darm_pg.hiding.withholding import Bound, Withheld, Withholding, withhold
 from darm_pg.hiding.writing import write_release
 from darm_pg.models.arguments import many, whole_number
 from darm_pg.models.model import Model
 from darm_pg.native import compiled, kernel_cache
 from darm_pg.native.arrays import Flags
+from darm_pg.output import few
 from darm_pg.progress import step
+from darm_pg.queries.naming import as_texts
 from darm_pg.queries.subject import check_text
 
 MIN_DISTANCE = 10
@@ -112,10 +115,11 @@ def publish(
             refuse(UsageError(f"{complaint} To hide nothing from it, give --hide-nothing."))
         secrets = load_secrets(conn, found, audience, counted.names)
         check_policies(conn, found, audience, secrets, counted.names)
-        last = load_release(conn, address)
-        last = last and _respelled(conn, found, last, lattice.names)
-        if last and 0 < (distance := _distance(conn, found, last, lattice)) < min_distance:
-            refuse(_too_close(last, distance, min_distance))
+        earlier = _comparable(conn, found, address, lattice.names)
+        for other in earlier.values():
+            if 0 < (distance := _distance(conn, found, other, lattice)) < min_distance:
+                refuse(_too_close(other, distance, min_distance))
+        last = earlier.get(address)
         query = query or (last.involving if last and not everything else None)
 
         step("Closing inferences")
@@ -145,20 +149,27 @@ def _involved(conn: Connection, counted: LastRun, query: ItemQuery | None) -> Fl
     return counted.lattice.holding(items)
 
 
-def _distance(conn: Connection, model: Model, last: Release, lattice: Lattice) -> int:
-    excluded = [*last.settings.exclude, *model.settings.exclude]
-    if excluded:
-        excluded = list(as_items(conn, model, excluded, [*lattice.names, *last.lattice.names]))
-    return baskets_apart(last, lattice, model.settings, excluded)
-
-
 def _respelled(conn: Connection, model: Model, release: Release, names: list[str]) -> Release:
     """For comparing only. A rebuild can turn citext's 'tea' into 'Tea', which must not pass for changed baskets."""
     if model.source.item_type.form != "loose":
         return release
-    present = set(names)
-    respelled = [name if name in present else as_items(conn, model, [name], names)[0] for name in release.lattice.names]
-    return replace(release, lattice=replace(release.lattice, names=respelled))
+    names = list(respelled(conn, model, release.lattice.names, names).values())
+    return replace(release, lattice=replace(release.lattice, names=names))
+
+
+def _comparable(conn: Connection, model: Model, address: Address, names: list[str]) -> dict[Address, Release]:
+    """The audience's releases that may count the same baskets: of this segment, or from before the model had it."""
+    query = """SELECT model_id, audience, segment FROM darm.release WHERE model_id = %s AND audience = %s
+               AND (segment IS NOT DISTINCT FROM %s OR settings ->> 'segment' IS DISTINCT FROM %s)"""
+    found = map(Address._make, conn.execute(query, [*address, model.settings.segment]).fetchall())
+    return {one: _respelled(conn, model, release, names) for one in found if (release := load_release(conn, one))}
+
+
+def _distance(conn: Connection, model: Model, last: Release, lattice: Lattice) -> int:
+    excluded = respelled(conn, model, [*last.settings.exclude, *model.settings.exclude], lattice.names)
+    # The last release may have an item that this one lacks, under another spelling.
+    older = respelled(conn, model, excluded, last.lattice.names)
+    return baskets_apart(last, lattice, model.settings, [*excluded.values(), *older.values()])
 
 
 def _too_close(last: Release, distance: int, min_distance: int) -> TooClose:
@@ -212,9 +223,9 @@ def unpublish(database: Database, model: str, audience: str, *, segment: object 
     The next is still numbered and checked after it.
     """
     with guarding(database, model, audience) as (conn, found):
-        addresses = schemas.addresses(conn, found.id, audience)
-        if not (addresses := [address for address in addresses if segment is None or address.segment == str(segment)]):
-            what = f"Model {model!r}" if segment is None else f"Segment {str(segment)!r} of model {model!r}"
+        addresses, named = schemas.addresses(conn, found.id, audience), as_texts(conn, segment)
+        if not (addresses := [address for address in addresses if not named or address.segment in named]):
+            what = f"Model {model!r}" if segment is None else f"Segment {few(named)} of model {model!r}"
             raise UsageError(f"{what} was never published to {audience!r}. darm.releases lists the releases.")
         destinations = [schemas.find_destination(conn, address) for address in addresses]
         for destination in filter(None, destinations):

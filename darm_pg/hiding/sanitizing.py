@@ -11,28 +11,34 @@ from psycopg import sql
 
 from darm_pg.budget import BASE_BYTES, working_bytes
 from darm_pg.capture.snapshot import Snapshot, in_snapshot
-from darm_pg.db.connection import Database, Quoted, scalar
+from darm_pg.db.connection import Database, Quoted
 from darm_pg.errors import DarmError, TooManyItemsets, UsageError
 from darm_pg.hiding.basket_table import write_baskets
+from darm_pg.hiding.last_run import one_segment
 from darm_pg.hiding.lattice import Lattice, ListedRule, Rules, places_in
-from darm_pg.hiding.removals import BYTES_PER_WATCHED_LINE, INNOCENT_LINES, TooManyLines, counts_in, thinned
+from darm_pg.hiding.removals import BYTES_PER_WATCHED_LINE, INNOCENT_LINES, TooManyLines, thinned
 from darm_pg.hiding.secrets import Secrets, check_policies, guarding, load_secrets, no_policies
 from darm_pg.loading.target import Target
 from darm_pg.mining.baskets import Baskets
 from darm_pg.mining.miner import Explosion, Goal, mine
+from darm_pg.mining.occurrences import counts_in
 from darm_pg.models.arguments import Share, share
 from darm_pg.models.model import Model
 from darm_pg.models.settings import Settings
 from darm_pg.models.window import Instant, window_at
-from darm_pg.native import compiled, kernel_cache
+from darm_pg.native import kernel_cache
 from darm_pg.native.arrays import Flags, Int64s
 from darm_pg.progress import step
-from darm_pg.queries.subject import check_text
+from darm_pg.queries.subject import check_text, described
 from darm_pg.reading.dataset import read_dataset
 
 MARGIN = "10%"
 _BYTES_PER_LINE, _BYTES_PER_BASKET = 64, 32
 _MOST_LINES = 2**31 - 1
+_SIZE = """SELECT (SELECT coalesce(sum(baskets), 0)::bigint FROM darm.segments
+                   WHERE model = %(model)s AND segment IS NOT DISTINCT FROM %(segment)s),
+                  (SELECT coalesce(sum(count), 0)::bigint FROM darm.items
+                   WHERE model = %(model)s AND segment IS NOT DISTINCT FROM %(segment)s)"""
 
 
 @dataclass(frozen=True)
@@ -66,7 +72,14 @@ class Sanitized:
 
 
 def sanitize(
-    database: Database, model: str, audience: str, *, into: str, margin: Share = MARGIN, now: Instant = None
+    database: Database,
+    model: str,
+    audience: str,
+    *,
+    into: str,
+    segment: object = None,
+    margin: Share = MARGIN,
+    now: Instant = None,
 ) -> Sanitized:
     """Copy the model's baskets, as they are now, to a new table in which nothing sensitive is frequent."""
     kept_share = 1 - share(margin, "--margin")
@@ -77,12 +90,11 @@ def sanitize(
     with guarding(database, model, audience) as (conn, found):
         if complaint := no_policies(conn, found, audience):
             raise UsageError(complaint)
-        lines = scalar(conn, "SELECT sum(count) FROM darm.items WHERE model = %s", [model])
-        _check_memory(database, found.state.baskets if found.state else 0, int(lines or 0))
+        with described(conn, model) as subject:
+            chosen = one_segment(subject, segment)
+        _check_memory(database, *conn.execute(_SIZE, {"model": model, "segment": chosen}).fetchall()[0])
     kernel_cache.compile_worker_kernels()
-    compiled.load("hiding")
-    compiled.load("hiding_removals")
-    found, baskets, names = in_snapshot(database, model, lambda snapshot: _read(snapshot, now), lock="none")
+    found, baskets, names = in_snapshot(database, model, lambda snapshot: _read(snapshot, chosen, now), lock="none")
     with guarding(database, model, audience) as (conn, _):
         secrets = load_secrets(conn, found, audience, names)
         check_policies(conn, found, audience, secrets, names)
@@ -143,8 +155,12 @@ def _too_large(baskets: int, lines: int, sensitive_lines: int) -> DarmError:
     )
 
 
-def _read(snapshot: Snapshot, now: Instant) -> tuple[Model, Baskets, list[str]]:
+def _read(snapshot: Snapshot, segment: str | None, now: Instant) -> tuple[Model, Baskets, list[str]]:
     model = snapshot.model
+    if (segment is None) != (model.source.segment is None):
+        raise DarmError(f"Model {model.name!r} was changed by another session meanwhile. Try again.")
+    if segment is not None:
+        snapshot = snapshot._replace(model=model._replace(source=model.source.in_segment(segment)))
     with read_dataset(snapshot, window_at(snapshot.conn, model.settings, model.source, now)) as dataset:
         # Again, since the source may have grown since the last run.
         _check_memory(snapshot.database, dataset.baskets, int(dataset.item_counts.sum()))
@@ -162,7 +178,7 @@ def _mined(baskets: Baskets, names: list[str], settings: Settings) -> Lattice:
             f"More than {settings.max_itemsets:,} itemsets (--max-itemsets) are frequent now. "
             "`darm-pg run` says which settings would fit."
         ) from None
-    return Lattice.of(tracked, names, line)
+    return Lattice.of(*tracked.reaching(line), names, len(baskets), line)
 
 
 def _hidden(

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
-from psycopg.types.json import Jsonb
 
 from darm_pg.db.connection import Connection, Database, scalar
 from darm_pg.db.owner import become_owner
@@ -17,9 +16,11 @@ from darm_pg.db.version import require_current
 from darm_pg.errors import DarmError, UsageError
 from darm_pg.hiding.item_queries import ItemQuery
 from darm_pg.hiding.lattice import Lattice, places_in
+from darm_pg.hiding.spelling import respelled
 from darm_pg.mining.baskets import Baskets
 from darm_pg.models.model import Model, load_model
 from darm_pg.native.arrays import Flags
+from darm_pg.output import few
 from darm_pg.queries.subject import check_text
 
 
@@ -63,10 +64,10 @@ def check_policies(conn: Connection, model: Model, audience: str, secrets: Secre
         warn_of_idle_query(text)
     query = "SELECT ARRAY(SELECT unnest(unknown_items) FROM darm.policies WHERE (model, audience) = (%s, %s))"
     unknown = scalar(conn, query, [model.name, audience])
-    for item in sorted(set(as_items(conn, model, unknown, known)).difference(known)) if unknown else ():
+    for item in sorted(set(respelled(conn, model, unknown, known).values()).difference(known)):
         if meant := labelled(conn, model, item, known):
             raise DarmError(
-                f"A policy names {item!r}, which was unknown then and is now the label of {', '.join(meant[:5])}. "
+                f"A policy names {item!r}, which was unknown then and is now the label of {few(meant)}. "
                 "Remove the policy with `darm-pg unhide` and add it again, so that it covers that item."
             )
         warn_of_unknown_item(model.name, item)
@@ -86,10 +87,11 @@ def warn_of_unknown_item(model: str, item: str) -> None:
 def load_secrets(conn: Connection, model: Model, audience: str, known: Sequence[str]) -> Secrets:
     """Runs the policies' queries. Where a type allows several spellings of an item, the one in `known` is used."""
     rows = conn.execute(
-        """SELECT darm.spelled(%s, items, %s), query, confidence_numerator, confidence_denominator
+        """SELECT items, query, confidence_numerator, confidence_denominator
            FROM darm.policy WHERE (model_id, audience) = (%s, %s) ORDER BY id""",
-        [*_spelling(model, known), model.id, audience],
+        [model.id, audience],
     ).fetchall()
+    names = respelled(conn, model, {item for items, *_ in rows for item in items}, known)
     itemsets: set[tuple[str, ...]] = set()
     confidences, idle = [], []
     for items, query, *ratio in rows:
@@ -98,28 +100,19 @@ def load_secrets(conn: Connection, model: Model, audience: str, known: Sequence[
             itemsets.update((item,) for item in returned)
             idle += [] if returned else [query["text"]]
         elif items:
-            itemsets.add(tuple(items))
+            itemsets.add(tuple(sorted({names[item] for item in items})))
         else:
             confidences.append(Fraction(*ratio))
     return Secrets(frozenset(itemsets), min(confidences, default=None), tuple(idle))
 
 
-def as_items(conn: Connection, model: Model, items: Sequence[str], known: Sequence[str]) -> tuple[str, ...]:
-    item_type, spellings = _spelling(model, known)
-    return tuple(scalar(conn, "SELECT darm.spelled(%s, %s, %s)", [item_type, list(items), spellings]))
-
-
 def labelled(conn: Connection, model: Model, label: str, known: Sequence[str]) -> tuple[str, ...]:
-    """The items with this label, also those that are in no basket yet."""
-    if not model.settings.labels:
-        return ()
-    keys = scalar(conn, "SELECT darm.labelled(%s, %s)", [Jsonb(model.settings.to_json()), label])
-    return as_items(conn, model, keys, known)
-
-
-def _spelling(model: Model, known: Sequence[str]) -> tuple[Jsonb, list[str]]:
-    item_type = model.source.item_type
-    return Jsonb(item_type._asdict()), list(known) if item_type.form == "loose" else []
+    """The items with this label, also those that are in no basket yet. A text that is itself a key is no label."""
+    query = """SELECT ARRAY(SELECT key FROM darm.label_source, darm.keys_labelled(settings, ARRAY[%(label)s])
+                            WHERE model = %(model)s
+                              AND darm.labels(model, settings, item_type, ARRAY[%(label)s]) IS NULL)"""
+    keys = scalar(conn, query, {"model": model.name, "label": label})
+    return tuple(sorted(set(respelled(conn, model, keys, known).values())))
 
 
 def no_policies(conn: Connection, model: Model, audience: str) -> str | None:
@@ -127,7 +120,7 @@ def no_policies(conn: Connection, model: Model, audience: str) -> str | None:
     query = "SELECT ARRAY(SELECT DISTINCT audience FROM darm.policy WHERE model_id = %s ORDER BY 1)"
     if audience in (others := scalar(conn, query, [model.id])):
         return None
-    fix = f"These have some: {', '.join(others[:5])}." if others else "Add one with `darm-pg hide`."
+    fix = f"These have some: {few(others)}." if others else "Add one with `darm-pg hide`."
     return f"Audience {audience!r} has no policy on model {model.name!r}. {fix}"
 
 

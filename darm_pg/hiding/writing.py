@@ -5,12 +5,13 @@ from __future__ import annotations
 import numpy as np
 from psycopg import sql
 
-from darm_pg.db.connection import Connection
+from darm_pg.db.connection import Connection, joined
 from darm_pg.hiding.fields import numbers
 from darm_pg.hiding.releases import Release
-from darm_pg.hiding.schemas import Destination, empty_tables
+from darm_pg.hiding.schemas import MEASURES, Destination, empty_tables
 from darm_pg.native.arrays import Int32s, Int64s
 from darm_pg.results.copying import Arrays, Field, copy_rows
+from darm_pg.results.wire import exchange
 
 _RULES_AT_ONCE = 200_000
 
@@ -56,7 +57,10 @@ def write_release(conn: Connection, destination: Destination, release: Release) 
 
 
 def _measures(conn: Connection, n: int, x: Int64s, y: Int64s, z: Int64s) -> dict[str, Field]:
-    with np.errstate(divide="ignore", invalid="ignore"):
-        conviction = x * (n - y) / (n * (x - z))
-    values = {"support": z / n, "confidence": z / x, "lift": n * z / (x * y), "leverage": (n * z - x * y) / (n * n)}
-    return {name: numbers(column) for name, column in (values | {"conviction": conviction}).items()}
+    """From the server, so that they equal those of darm.rules."""
+    columns = joined(
+        [sql.SQL("string_agg(float8send(coalesce({}, 'NaN')), '')").format(sql.Identifier(m)) for m in MEASURES]
+    )
+    query = sql.SQL("SELECT {} FROM unnest(%(x)s, %(y)s, %(z)s) counts (x, y, z), darm.measures(%(n)s, x, y, z)")
+    (sent,) = exchange(conn, query.format(columns).as_string(), n=n, x=x, y=y, z=z)
+    return {name: numbers(np.frombuffer(data, ">f8")) for name, data in zip(MEASURES, sent, strict=True)}

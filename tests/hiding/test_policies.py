@@ -101,6 +101,7 @@ def test_an_item_may_be_named_by_its_label(darm, conn, paper):
     assert matches(conn) == [(["A", "B"],)]
     with pytest.raises(UsageError, match="Several items have the label 'jam': 'B', 'C'"):
         darm.hide("m", "s", item="jam")
+    assert darm.hide("m", "s", item="jam (C)").policy == darm.hide("m", "s", item="C").policy
 
 
 def test_a_label_covers_an_item_that_is_sold_or_named_only_later(darm, conn, paper):
@@ -113,9 +114,9 @@ def test_a_label_covers_an_item_that_is_sold_or_named_only_later(darm, conn, pap
     conn.execute("INSERT INTO lines SELECT basket, unnest('{X,Y}'::text[]) FROM lines WHERE item = 'A'")
     conn.execute("INSERT INTO names VALUES ('Y', 'sequel')")
     darm.run()
-    with pytest.raises(DarmError, match=r"'sequel'.*now the label of Y"):
+    with pytest.raises(DarmError, match=r"'sequel'.*now the label of 'Y'"):
         darm.publish("m", "s", schema="shared")
-    with pytest.raises(DarmError, match="now the label of Y"):
+    with pytest.raises(DarmError, match="now the label of 'Y'"):
         darm.sanitize("m", "s", into="copy")
     darm.unhide("m", "s", item="sequel")
     darm.hide("m", "s", item="sequel")

@@ -356,7 +356,7 @@ def test_bad_requests_are_refused(darm, conn, supplier, shop):
     ]:
         with pytest.raises(DarmError, match=message):
             darm.publish("m", "s", **options)
-    with pytest.raises(UsageError, match=r"'typo' has no policy.*These have some: s\..*--hide-nothing"):
+    with pytest.raises(UsageError, match=r"'typo' has no policy.*These have some: 's'\..*--hide-nothing"):
         darm.publish("m", "typo", schema="x")
     with pytest.raises(UsageError, match="never published"):
         darm.unpublish("m", "s")

@@ -1,86 +1,9 @@
-"""Kernels that give itemsets their ids and write rows in COPY's binary form.
-
-An itemset's id is found from its `parent` (the id of all but its last item) and its `last` item's id,
-through a hash table of ids. A single item has a parent of -1 and is not in the table.
-"""
+"""Kernels that look itemsets up, split them into rules, and write rows in COPY's binary form."""
 
 from __future__ import annotations
 
 from darm_pg.native.arrays import Bytes, Int32s, Int64s
 from darm_pg.native.kernels.common import cast_int, helper, kernel, scrambled
-
-
-@helper
-def _slot(table: Int32s, parent: Int32s, last: Int32s, prefix: int, item: int) -> int:
-    mask = len(table) - 1
-    slot = scrambled(cast_int(prefix) << 32 | cast_int(item)) & mask
-    while table[slot] >= 0 and (parent[table[slot]] != prefix or last[table[slot]] != item):
-        slot = (slot + 1) & mask
-    return slot
-
-
-@kernel
-def index_itemsets(table: Int32s, parent: Int32s, last: Int32s) -> int:
-    for known in range(len(parent)):
-        if parent[known] >= 0:
-            table[_slot(table, parent, last, parent[known], last[known])] = known
-    return 0
-
-
-@kernel
-def assign_ids(
-    offsets: Int64s, items: Int32s, table: Int32s, parent: Int32s, last: Int32s, free: Int32s, ids: Int32s
-) -> int:
-    """Find each itemset's id, taking those of new itemsets from `free`."""
-    taken = 0
-    for itemset in range(len(offsets) - 1):
-        prefix = items[offsets[itemset]]
-        for item in items[offsets[itemset] + 1 : offsets[itemset + 1]]:
-            slot = _slot(table, parent, last, prefix, item)
-            if table[slot] < 0:
-                table[slot], parent[free[taken]], last[free[taken]] = free[taken], prefix, item
-                taken += 1
-            prefix = table[slot]
-        ids[itemset] = prefix
-    return taken
-
-
-@kernel
-def split_itemsets(
-    offsets: Int64s,
-    items: Int32s,
-    table: Int32s,
-    parent: Int32s,
-    last: Int32s,
-    max_consequent: int,
-    prefixes: Int32s,
-    antecedents: Int32s,
-    consequents: Int32s,
-) -> int:
-    """Write the ids of both sides of each rule: first each single item as the consequent, in order."""
-    written = 0
-    for itemset in range(len(offsets) - 1):
-        held = items[offsets[itemset] : offsets[itemset + 1]]
-        prefixes[0] = -1
-        for i in range(len(held)):
-            prefixes[i + 1] = table[_slot(table, parent, last, prefixes[i], held[i])] if i else held[i]
-        for width in range(1, min(max_consequent, len(held) - 1) + 1):
-            chosen = (1 << width) - 1
-            while chosen < 1 << len(held):
-                left = right = -1
-                for i in range(len(held)):
-                    if chosen >> i & 1:
-                        right = held[i] if right < 0 else table[_slot(table, parent, last, right, held[i])]
-                    elif right < 0:
-                        left = prefixes[i + 1]
-                    else:
-                        left = held[i] if left < 0 else table[_slot(table, parent, last, left, held[i])]
-                antecedents[written], consequents[written] = left, right
-                written += 1
-                # The next larger number with as many bits set.
-                lowest = chosen & -chosen
-                chosen = (((chosen + lowest) ^ chosen) >> 2) // lowest | (chosen + lowest)
-    return written
 
 
 @helper
