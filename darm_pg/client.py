@@ -12,6 +12,7 @@ from darm_pg.db.connection import Database
 from darm_pg.hiding import policies, publishing, sanitizing
 from darm_pg.managing import applying, health, lifecycle, removal, upgrading
 from darm_pg.native import kernel_cache
+from darm_pg.queries import comparing
 from darm_pg.report import page
 from darm_pg.run import watching, worker
 from darm_pg.verifying import verification
@@ -65,6 +66,7 @@ class Client:
     itemsets = _method(queries.itemsets)
     rules = _method(queries.rules)
     pairs = _method(queries.pairs)
+    compare = _method(comparing.compare)
     segments = _method(queries.segments)
     rule_changes = _method(queries.rule_changes)
     recommend = _method(queries.recommend)

@@ -35,6 +35,7 @@ _MODULE_OF_COMMAND = {
     "itemsets": "queries",
     "rules": "queries",
     "pairs": "queries",
+    "compare": "queries",
     "segments": "queries",
     "recommend": "queries",
     "evaluate": "evaluate",

@@ -1,4 +1,4 @@
-"""itemsets, rules, pairs, segments and recommend."""
+"""itemsets, rules, pairs, compare, segments and recommend."""
 
 import sys
 from typing import Any
@@ -25,19 +25,27 @@ _filter_options = combined(
     click.option("--min-count", type=int, metavar="K", help="In at least this many baskets."),
     click.option("--min-support", metavar="S", help="In at least this share of baskets: 0.001 or 0.1%."),
     click.option("--having", multiple=True, metavar="TEST", help="Any measure, such as 'count < 100'; repeats."),
-    click.option("--sort", multiple=True, metavar="COLUMN[:asc|:desc]", help="Default: best first; repeats."),
     click.option("--limit", type=int, metavar="K", help="Only the first K rows."),
     _labels_option,
     format_option(),
 )
-_rule_options = combined(
+_sort_option = click.option("--sort", multiple=True, metavar="COLUMN[:asc|:desc]", help="Default: best first; repeats.")
+_spread_options = combined(
+    click.option("--spread", metavar="COL", help="Count this column's distinct values, such as customers, for each."),
+    click.option("--live", is_flag=True, help="Count in the source as it is now, not as of the last run."),
+)
+_side_options = combined(
     click.option("--if", "if_item", multiple=True, metavar="ITEM", help="This item is on the left side; repeats."),
     click.option("--then", "then_item", multiple=True, metavar="ITEM", help="This item is on the right side; repeats."),
     click.option("--min-confidence", metavar="C", help="At least this confidence: 0.8 or 80%."),
     click.option("--min-lift", metavar="L", help="At least this lift."),
-    click.option("--significant", is_flag=True, help="Only rules whose adjusted p-value is at most 0.05."),
     click.option("--non-redundant", is_flag=True, help="Leave out rules that a simpler one matches in confidence."),
+)
+_rule_options = combined(
+    _side_options,
+    click.option("--significant", is_flag=True, help="Only rules whose adjusted p-value is at most 0.05."),
     click.option("--measure", "measures", multiple=True, metavar="NAME|all", help="Also show this measure; repeats."),
+    _spread_options,
 )
 
 
@@ -46,6 +54,7 @@ _rule_options = combined(
 @click.option("--semi-frequent", is_flag=True, help="Those just under the frequent line.")
 @click.option("--closed", is_flag=True, help="Those with no frequent superset of the same count.")
 @click.option("--maximal", is_flag=True, help="Those with no frequent superset.")
+@_sort_option
 @_filter_options
 @with_database
 def itemsets(database: Database, model: str, output_format: str, **options: Any) -> None:
@@ -65,12 +74,15 @@ def _measures(listing: listings.Listing[Any]) -> str:
 @click.argument("model")
 @_rule_options
 @click.option("--changes", is_flag=True, help="The rules that appeared or vanished in recent runs.")
+@_sort_option
 @_filter_options
 @with_database
 def rules(database: Database, model: str, changes: bool, output_format: str, **options: Any) -> None:
     """List a model's rules, the highest lift first."""
-    if changes and any([options.pop(name) for name in ("significant", "non_redundant", "measures")]):  # noqa: C419
-        raise click.UsageError("--significant, --non-redundant and --measure judge current rules. Drop --changes.")
+    if changes and any([options.pop(name) for name in ("significant", "non_redundant", "measures", "spread", "live")]):  # noqa: C419
+        raise click.UsageError(
+            "--significant, --non-redundant, --measure and --spread judge current rules. Drop --changes."
+        )
     with reading(database, model) as subject:
         select = operations.select_rule_changes if changes else operations.select_rules
         _show(select(subject, **options), output_format)
@@ -79,6 +91,7 @@ def rules(database: Database, model: str, changes: bool, output_format: str, **o
 @click.command(epilog=f"Measures: {_measures(listings.PAIRS)}.")
 @click.argument("model")
 @_rule_options
+@_sort_option
 @_filter_options
 @with_database
 def pairs(database: Database, model: str, output_format: str, **options: Any) -> None:
@@ -88,6 +101,25 @@ def pairs(database: Database, model: str, output_format: str, **options: Any) ->
     """
     with reading(database, model) as subject:
         _show(operations.select_pairs(subject, **options), output_format)
+
+
+@click.command()
+@click.argument("model")
+@click.option("--where", required=True, metavar="SQL", help="A condition that selects the first group of baskets.")
+@click.option("--against", required=True, metavar="SQL", help="One that selects the second group.")
+@click.option("--significant", is_flag=True, help="Only differences whose adjusted p-value is at most 0.05.")
+@_spread_options
+@_side_options
+@_filter_options
+@with_database
+def compare(database: Database, model: str, output_format: str, **options: Any) -> None:
+    """Count a model's rules in two groups of its baskets, the clearest differences first.
+
+    The filters choose among the model's rules, as in `rules`.
+    """
+    from darm_pg.queries import comparing  # It loads NumPy.
+
+    _print(comparing.compare(database, model, **options), output_format)
 
 
 @click.command()

@@ -1,4 +1,7 @@
-"""Reads a model's itemsets, rules and recommendations. It needs only an analyst's rights, and no NumPy."""
+"""Reads a model's itemsets, rules and recommendations. It needs only an analyst's rights, and no NumPy.
+
+Only `compare` and --spread read the source itself, and load NumPy when they do.
+"""
 
 from darm_pg.queries.operations import items, itemsets, pairs, rule_changes, rules, segments
 from darm_pg.queries.recommending import recommend

@@ -21,11 +21,19 @@ SIGNIFICANCE_LEVEL = 0.05
 
 
 class Judgements(RuleFilters, total=False):
-    """What current rules and pairs also take. `measures` names further columns, or is "all"."""
+    """What current rules and pairs also take. `measures` names further columns, or is "all".
+
+    `spread` names a column whose distinct values are counted in the source, as of the last run unless `live` is set.
+    """
 
     measures: Texts
     significant: bool
     non_redundant: bool
+    spread: str | None
+    live: bool
+
+
+_JUDGEMENTS = Judgements.__annotations__.keys() - RuleFilters.__annotations__.keys()
 
 
 def segments(database: Database, model: str) -> Rows[Segment]:
@@ -79,10 +87,7 @@ def select_itemsets(subject: Subject, *, kind: Kind, **filters: Unpack[Filters])
 
 
 def select_rules(subject: Subject, **options: Unpack[Judgements]) -> Selection[Rule]:
-    selection = _judged(subject, listings.RULES, "lift", options)
-    if options.get("non_redundant"):
-        selection.require("--non-redundant", sql.SQL("NOT r.redundant"), "redundant")
-    return selection
+    return _judged(subject, listings.RULES, "lift", options)
 
 
 def select_pairs(subject: Subject, **options: Unpack[Judgements]) -> Selection[Pair]:
@@ -95,14 +100,16 @@ def select_rule_changes(subject: Subject, **filters: Unpack[RuleFilters]) -> Sel
 
 
 def _judged(subject: Subject, listing: Listing[Row], last_shown: str, options: Judgements) -> Selection[Row]:
-    fields = listing.fields
+    fields, spread = listing.fields, options.get("spread")
     names = [part for text in many(options.get("measures")) for part in str(text).split(",")]
     added = [column_name(name, [*fields, "all"], "--measure") for name in names]
     columns = [*fields[: fields.index(last_shown) + 1], *added, *["p_adjusted"] * bool(options.get("significant"))]
     if "all" in added:
-        columns += [name for name in fields if name != "extra_value" or subject.has_values]
-    filters = {name: v for name, v in options.items() if name not in ("measures", "significant", "non_redundant")}
-    selection = Selection(subject, listing, columns, cast(RuleFilters, filters))
+        columns += [name for name in fields if name != "spread" and (name != "extra_value" or subject.has_values)]
+    filters = {name: v for name, v in options.items() if name not in _JUDGEMENTS}
+    selection = Selection(subject, listing, columns + ["spread"] * (spread is not None), cast(RuleFilters, filters))
+    if options.get("non_redundant") and "redundant" in fields:
+        selection.require("--non-redundant", sql.SQL("NOT r.redundant"), "redundant")
     if options.get("significant"):
         description = f"--significant (p_adjusted <= {SIGNIFICANCE_LEVEL})"
         selection.require(description, sql.SQL("r.p_adjusted <= {}").format(SIGNIFICANCE_LEVEL), "p_adjusted")
@@ -110,4 +117,10 @@ def _judged(subject: Subject, listing: Listing[Row], last_shown: str, options: J
         subject.notes.append(
             f"Model {subject.name!r} has no values. Name their column with `darm-pg alter --value COL`."
         )
+    if spread is not None:
+        from darm_pg.queries.spread import add_spread  # It loads NumPy.
+
+        add_spread(selection, spread, live=bool(options.get("live")))
+    elif "spread" in selection.columns or options.get("live"):
+        raise UsageError("Give --spread too, with the column whose distinct values to count, such as the customer.")
     return selection

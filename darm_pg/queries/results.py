@@ -74,6 +74,7 @@ class Rule:
     segment: str | None = None
     extra: float | None = None
     extra_value: float | None = None
+    spread: int | None = None
 
 
 @dataclass(slots=True)
@@ -109,6 +110,7 @@ class Pair:
     odds_ratio: float | None = None
     p_value: float | None = None
     p_adjusted: float | None = None
+    spread: int | None = None
 
 
 @dataclass(slots=True)

@@ -25,6 +25,7 @@ _LONE_TEXTS = ("item_a", "item_b", "segment")
 _NOT_MEASURES = (*NAMES, "segment", "change", "changed_at", "redundant")
 _COSTLY = ("p_value", "p_adjusted", "redundant", "extra_value")
 _BOUNDS = ("min_size", "max_size", "min_count", "min_support", "min_confidence", "min_lift")
+_MOST_CANDIDATES = 1_000_000
 _ITEM_OPTIONS = {"item": "--item", "any_item": "--any-item", "if_item": "--if", "then_item": "--then"}
 
 
@@ -60,12 +61,23 @@ class _Filter(NamedTuple):
     condition: sql.Composable | None = None
 
 
+class Candidate(NamedTuple):
+    """A rule or a pair, by its items' own names."""
+
+    key: str
+    segment: str | None
+    left: list[str]
+    right: list[str]
+
+
 class Selection(Generic[Row]):
     def __init__(self, subject: Subject, listing: Listing[Row], columns: Sequence[str], filters: RuleFilters) -> None:
         self.subject, self._listing, self._columns = subject, listing, set(columns) - {"segment"}
         allowed = (RuleFilters if "lift" in listing.fields else Filters).__annotations__
         if unknown := sorted(filters.keys() - allowed.keys()):
             raise UsageError(f"There is no option {few(unknown[:1])}. The options are: {', '.join(allowed)}.")
+        self.added: dict[str, sql.Composable] = {}
+        """Columns that the listing's own query lacks, as expressions over its row `r`."""
         self._labels = subject.shows_labels(filters.get("labels"))
         self._limit = None if filters.get("limit") is None else whole_number(filters["limit"], "--limit")
         self._filters = [*self._segment_filters(filters.get("segment")), *self._item_filters(filters)]
@@ -95,6 +107,37 @@ class Selection(Generic[Row]):
 
     def require(self, description: str, condition: sql.Composable, measure: str = "") -> None:
         self._filters.append(_Filter(description, measure=measure, condition=condition))
+
+    @property
+    def key(self) -> sql.Composed:
+        """A text that identifies the row `r`."""
+        return sql.SQL("ROW({})::text").format(joined(self._identity))
+
+    @property
+    def _identity(self) -> list[sql.Composable]:
+        segment = sql.Identifier("r", "segment") if self.subject.segment_column else sql.SQL("NULL::text")
+        return [segment, *(sql.Identifier("r", name) for name in NAMES if name in self._listing.fields)]
+
+    def candidates(self, awaiting: str | None = None) -> list[Candidate]:
+        """The rows, in any order. If they depend on a column that is yet to be added, all that they could be."""
+        values, filters = [self.key, *self._identity], self._filters
+        if awaiting:
+            self.added[awaiting] = sql.SQL("NULL::bigint")
+        if is_open := awaiting in self._order or any(one.measure == awaiting for one in filters):
+            filters = [one for one in filters if one.measure not in (awaiting, *_COSTLY)]
+        query = sql.SQL("SELECT {} {}").format(joined(values), self._source(filters))
+        query = query if is_open or self._limit is None else self._query(values)
+        limited = sql.SQL("SELECT * FROM ({}) r LIMIT {}").format(query, _MOST_CANDIDATES + 1)
+        if len(found := self.subject.conn.execute(limited, binary=True).fetchall()) > _MOST_CANDIDATES:
+            raise UsageError(
+                f"More than {_MOST_CANDIDATES:,} {self._listing.noun}s would have to be counted in the source. "
+                "Narrow them with --max-size, --min-count, --item or --segment."
+            )
+        if not awaiting:
+            self._explain(len(found))
+        if "item_a" in self._listing.fields:
+            return [Candidate(key, segment, [left], [right]) for key, segment, left, right in found]
+        return list(starmap(Candidate, found))
 
     def rows(self) -> Rows[Row]:
         names = self._listing.fields
@@ -170,7 +213,10 @@ class Selection(Generic[Row]):
         parts = zip(Search(), *(one.search for one in filters), strict=True)
         search = Search(*([text for texts in part for text in texts] for part in parts))
         where = joined([sql.SQL("true"), *(one.condition for one in filters if one.condition)], " AND ")
-        return sql.SQL("FROM ({}) r WHERE {}").format(self._listing.rows(self.subject, search, top), where)
+        rows = self._listing.rows(self.subject, search, top)
+        for name, value in self.added.items():
+            rows = sql.SQL("SELECT *, {} AS {} FROM ({}) r").format(value, sql.Identifier(name), rows)
+        return sql.SQL("FROM ({}) r WHERE {}").format(rows, where)
 
     def _label(self, rows: Sequence[Row]) -> None:
         cells = [(row, name, getattr(row, name)) for name in NAMES if name in self._columns for row in rows]

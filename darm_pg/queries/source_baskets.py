@@ -1,0 +1,147 @@
+"""Reads a model's baskets from its source, with the caller's rights, together with what a question asks of each."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import psycopg
+from psycopg import sql
+
+from darm_pg.capture.feed import CapturedFeed, Feed
+from darm_pg.capture.interruption import interruption
+from darm_pg.capture.survey import survey
+from darm_pg.db.connection import Quoted, joined, rolled_back, scalar
+from darm_pg.errors import DarmError, UsageError
+from darm_pg.models.model import load_model
+from darm_pg.models.settings import Settings
+from darm_pg.models.source import Source
+from darm_pg.models.window import Window
+from darm_pg.queries.subject import Subject, check_text
+from darm_pg.reading.plain import basket_columns, counted_lines
+from darm_pg.reading.undoing import Unrecoverable
+
+RUN_OR_LIVE = "Try again after `darm-pg run`, or give --live to count in the source as it is now."
+
+_BASKETS = sql.SQL(
+    """SELECT {basket}, {value} AS value, {memberships} AS memberships, array_send(array_agg(item)) AS items
+       FROM ({lines}) lines GROUP BY {basket}, {value}"""
+)
+# Only PostgreSQL can tell which spellings of a loose type, such as citext, are the same item.
+_RESPELLED = sql.SQL(
+    """SELECT {kept}, wanted.name AS item
+       FROM ({lines}) lines LEFT JOIN unnest({names}::text[]) wanted (name) ON typed_item {equals} {name}"""
+)
+_WITHOUT_OWNERS = sql.SQL("SELECT *, true AS is_first, 0 AS owner FROM ({baskets}) baskets")
+# A basket whose lines have several values comes once for each, whole.
+_BY_OWNER = sql.SQL(
+    """SELECT *, CASE WHEN value IS DISTINCT FROM NULL THEN dense_rank() OVER (ORDER BY value) ELSE 0 END AS owner
+       FROM (
+           SELECT typed_segment, value, row_number() OVER basket = 1 AS is_first,
+                  bit_or(memberships) OVER basket AS memberships, string_agg(items, '') OVER basket AS items
+           FROM ({baskets}) parts WINDOW basket AS (PARTITION BY {basket})
+       ) baskets"""
+)
+_COPY = sql.SQL(
+    """COPY (SELECT {segment}, is_first, owner::bigint, memberships, items FROM ({rows}) baskets {join} {order})
+       TO STDOUT (FORMAT binary)"""
+)
+
+
+class Question(NamedTuple):
+    names: Sequence[str]
+    segments: Sequence[str | None]
+    conditions: Sequence[str]
+    column: str | None
+    live: bool
+
+
+@contextmanager
+def source_baskets(subject: Subject, question: Question) -> Iterator[Iterator[tuple[Any, ...]]]:
+    """A row for each basket and each value that the column has in it, in order of those values:
+
+    its place in `segments`, or −1; whether this is the basket's first row; the value's rank from 1, or 0 for NULL;
+    a bit for each condition that any of its lines meets; and its items' names, in one or more `array_send`s.
+    """
+    conn = subject.conn
+    query = "SELECT settings, source, window_edges FROM darm.counted_source WHERE model = %s"
+    if not (row := conn.execute(query, [subject.name]).fetchone()):
+        raise DarmError(f"Model {subject.name!r} has not been built yet. Run `darm-pg run` first.")
+    settings, source, window = Settings().updated(row[0]), Source.from_json(row[1]), row[2] and Window(*row[2])
+    with rolled_back(conn), _explained(source, question):
+        lines = counted_lines(
+            *(conn, settings, source, window),
+            columns=[] if question.column is None else [check_text(question.column)],
+            conditions=[check_text(condition) for condition in question.conditions],
+            feeds=None if question.live else _feeds(subject),
+        )
+        # The joins read all their rows, however few the planner expects.
+        conn.execute("SET LOCAL transaction_read_only = on; SET LOCAL enable_nestloop = off")
+        with conn.cursor().copy(_statement(source, lines, question)) as copy:
+            copy.set_types(["int8", "bool", "int8", "int4", "bytea"])
+            yield copy.rows()
+
+
+def _feeds(subject: Subject) -> dict[str, Feed] | None:
+    """What it takes to undo the changes since the last run, if there are any."""
+    conn = subject.conn
+    if scalar(conn, "SELECT pending FROM darm.status WHERE model = %s", [subject.name]) == 0:
+        return None
+    if not scalar(conn, "SELECT has_table_privilege('darm.model', 'SELECT')"):
+        raise DarmError(
+            f"The source of model {subject.name!r} has changed since the last run, and only a worker may read what it "
+            f"held then. {RUN_OR_LIVE}"
+        )
+    surveys = survey(conn, load_model(conn, subject.name))
+    if reason := interruption(surveys):
+        raise DarmError(f"What the source held at the last run is no longer known: {reason}. {RUN_OR_LIVE}")
+    return {one.tracked.table: CapturedFeed(conn, one) for one in surveys}
+
+
+@contextmanager
+def _explained(source: Source, question: Question) -> Iterator[None]:
+    try:
+        yield
+    except Unrecoverable as error:
+        raise DarmError(f"{error} Or give --live to count in the source as it is now.") from None
+    except psycopg.errors.InsufficientPrivilege as error:
+        raise DarmError(
+            f"This reads {source.name} with your own rights, and needs all its rows: {error.diag.message_primary}. "
+            "Have its owner grant you SELECT, with no row security in the way."
+        ) from None
+    except psycopg.errors.UndefinedFunction as error:
+        if question.column is None:
+            raise
+        raise UsageError(
+            f"--spread names {question.column}, whose values cannot be compared: {error.diag.message_primary}."
+        ) from None
+    except psycopg.errors.ReadOnlySqlTransaction as error:
+        raise UsageError(f"A condition must change nothing: {error.diag.message_primary}.") from None
+
+
+def _statement(source: Source, lines: sql.Composable, question: Question) -> sql.Composed:
+    basket, has_owners = joined(basket_columns(source)), question.column is not None
+    conditions = [sql.Identifier(f"condition_{place}") for place in range(len(question.conditions))]
+    if source.item_type.form == "loose":
+        kept = joined([basket, *conditions, *[Quoted("column_0")] * has_owners])
+        name, equals = source.item_type.cast(Quoted("wanted.name")), source.item_type.equals
+        lines = _RESPELLED.format(kept=kept, lines=lines, names=list(question.names), equals=equals, name=name)
+    bits = [sql.SQL("(bool_or({})::integer << {})").format(name, place) for place, name in enumerate(conditions)]
+    baskets = _BASKETS.format(
+        basket=basket,
+        value=Quoted("column_0" if has_owners else "NULL::integer"),
+        memberships=joined(bits, " | ") if bits else 1,
+        lines=lines,
+    )
+    join: sql.Composable = Quoted("")
+    if source.segment:
+        kind = source.segment.type
+        join = sql.SQL("LEFT JOIN unnest({}::text[]) WITH ORDINALITY wanted (name, place) ON typed_segment {} {}")
+        join = join.format(list(question.segments), kind.equals, kind.cast(Quoted("wanted.name")))
+    return _COPY.format(
+        segment=Quoted("coalesce(place - 1, -1)" if source.segment else "0::bigint"),
+        rows=(_BY_OWNER if has_owners else _WITHOUT_OWNERS).format(baskets=baskets, basket=basket),
+        join=join,
+        order=Quoted("ORDER BY value" if has_owners else ""),
+    )
