@@ -74,7 +74,8 @@ class Flattened:
         """Take in a view and a printed condition on it."""
         if where is None:
             return self._view(view)
-        return self._query(self._reprinted(sql.SQL("SELECT * FROM {} WHERE {}").format(view.name, where))[0])
+        query, _ = self._reprinted(sql.SQL("SELECT * FROM {} WHERE {}").format(view.name, where))
+        return dict(self._query(query))
 
     def _view(self, view: Relation) -> Columns:
         ((rule, tree, definition, schemas),) = self.conn.execute(
@@ -95,7 +96,7 @@ class Flattened:
             self.refuse(
                 "an operator that another hides", "Write the comparison itself, not IS DISTINCT FROM, NULLIF or CASE."
             )
-        return self._query(query)
+        return dict(self._query(query))
 
     def _reprinted(self, query: sql.Composable) -> tuple[str, list[str]]:
         """The query and its functions. In a subquery, every version of PostgreSQL prints columns with their table."""
@@ -122,7 +123,8 @@ class Flattened:
         if table := scalar(self.conn, query, [view.oid, rule]):
             self.refuse(f"row-level security on {table}", "Give the view to that table's owner, and filter with WHERE.")
 
-    def _query(self, query: str) -> Columns:
+    def _query(self, query: str) -> list[tuple[str, str]]:
+        """Its columns' names and expressions. In a subquery, two may have the same name."""
         self._refuse_any(_CLAUSES, printed.words(query))
         for without_effect in ("ORDER", "WINDOW"):
             query = printed.split(query, without_effect)[0]
@@ -135,7 +137,7 @@ class Flattened:
             scope |= self._source(source)
         self.conditions += [one for condition in where for one in printed.conjuncts(_bound(condition, scope))]
         outputs = [printed.split(output, "AS") for output in printed.split(selected, ",") if output]
-        return {printed.unquoted(printed.words(output[-1])[-1]): _bound(output[0], scope) for output in outputs}
+        return [(printed.unquoted(printed.words(output[-1])[-1]), _bound(output[0], scope)) for output in outputs]
 
     def _source(self, text: str) -> Scope:
         """One thing in a FROM: a join, a subquery, a view or a table."""
@@ -148,14 +150,14 @@ class Flattened:
                 self.refuse("an alias for a whole join", "Leave it out, and name the tables.")
             columns, (alias, *renaming) = self._query(inner), words[2:]
         elif words[1:2] == ["."] and words[3:4] != ["("]:
-            columns, (alias, *renaming) = self._relation("".join(words[:3])), words[3:] or words[2:]
+            columns, (alias, *renaming) = list(self._relation("".join(words[:3])).items()), words[3:] or words[2:]
         elif "(" in words[:4]:
             self.refuse("a function in FROM", "Join tables or views. For an array of items, use --items.")
         else:
             self.refuse(f"the internal table {words[0]}", _AS_A_TABLE)
         listed = printed.split(printed.enclosed(text[text.rindex(f"{alias}(") :]), ",") if renaming else []
-        names = [*map(printed.unquoted, listed), *list(columns)[len(listed) :]]
-        return {printed.unquoted(alias): dict(zip(names, columns.values(), strict=True))}
+        renamed = [(printed.unquoted(name), own) for name, (_, own) in zip(listed, columns, strict=False)]
+        return {printed.unquoted(alias): dict(renamed + columns[len(listed) :])}
 
     def _relation(self, name: str) -> Columns:
         relation = find_relation(self.conn, name, "--table")

@@ -92,6 +92,8 @@ class _Tree:
         self._columns: dict[Reference, Column] = {}
         for text in texts:
             self._find_columns(text)
+        if not self._columns:
+            flat.refuse("only constants for the basket and the item", "Name columns that come from a table.")
         definitions = [
             sql.SQL("c{} {}").format(place, ValueType(column.type, column.collation).declaration)
             for place, column in enumerate(self._columns.values())

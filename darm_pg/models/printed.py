@@ -14,9 +14,10 @@ from darm_pg.models.source import Reference
 _NAME = r'(?:"(?:[^"]|"")*"|[^\W\d][\w$]*)'
 _LITERAL = r"'(?:[^']|'')*'"
 _TOKEN = re.compile(rf"{_LITERAL}|{_NAME}|[-+*/<>=~!@#%^&|`?]+|\S")
-# Literals, types, collations and functions are matched first, so that a schema is not taken for an alias.
+# Literals, types, collations, operators and functions are matched first, so that a schema is not taken for an alias.
 _REFERENCE = re.compile(
-    rf"{_LITERAL}|(?:::|COLLATE ){_NAME}\.{_NAME}|{_NAME}\.{_NAME}\(|(?P<alias>{_NAME})\.(?P<column>{_NAME}|\*)|{_NAME}"
+    rf"{_LITERAL}|(?:::|COLLATE ){_NAME}\.{_NAME}|OPERATOR\({_NAME}|{_NAME}\.{_NAME}\(|"
+    rf"(?P<alias>{_NAME})\.(?P<column>{_NAME}|\*)|{_NAME}"
 )
 _EQUALS = re.compile(rf"=|OPERATOR\({_NAME}\.=\)")
 

@@ -45,10 +45,10 @@ def backlog(snapshot: Snapshot, old: Window | None, new: Window | None) -> list[
     lines, heads = queries.lines.root, queries.heads and queries.heads.root
     timed = next((part for part in queries.parts if part.part.time), None)
     crossed = _crossed(queries, timed, old, new) if timed and old and new and old != new else {}
-    backlogs = []
+    backlogs, has_own_basket = [], queries.heads and queries.heads.basket
     for table in sorted(queries.tables.values(), key=lambda table: (table is not lines, table is not heads)):
         (deleted, inserted, rows), (left, entered) = table.feed.backlog, crossed.get(table, (0, 0))
-        is_basket = table is heads or queries.shape.lines.is_array
+        is_basket = (table is heads and not has_own_basket) or queries.shape.lines.is_array
         share = 1 if table is lines else lines.feed.backlog.table_rows / max(1, rows)
         deleted, inserted = deleted + left, inserted + entered
         backlogs.append(Backlog(deleted, inserted, rows, None if is_basket else share, table is heads))
@@ -101,7 +101,7 @@ class ChangedRows:
         return int(readers.run(query.format(union(keys), _SAMPLE_ROWS))[0][0]) / _SAMPLE_ROWS
 
     def fetch(self, readers: Readers, objection: Callable[[int], str | None]) -> Fetched | str:
-        """The rows, or the objection to the number of touched baskets."""
+        """The rows, or the objection to the number of touched baskets or, if there are heads, of those."""
         queries, old, new = self._queries, self._old, self._new
         logged = [
             wire.packed(part, one.rows, one.weight, 0, old)

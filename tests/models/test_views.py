@@ -39,6 +39,8 @@ ACCEPTED = {
     "commas": "SELECT o.customer, p.name FROM lines l, orders o, products p WHERE o.id = order_id AND product = p.id",
     "using": "SELECT order_id, name FROM lines l (order_id, id) JOIN products USING (id)",
     "natural": "SELECT order_id, name FROM lines NATURAL JOIN (SELECT id AS product, name FROM products) p",
+    "a subquery with repeated names": """SELECT order_id, parent FROM lines JOIN (
+        SELECT * FROM products p JOIN kinds k ON k.id = p.kind) p ON kind = product""",
     "a table twice": f"""SELECT order_id, coalesce(up.name, k.name) FROM {SOLD}
                          JOIN kinds k ON k.id = p.kind LEFT JOIN kinds up ON up.id = k.parent""",
     "a customer's day": f"SELECT customer || ' ' || (at AT TIME ZONE 'UTC' - timestamp '2026-01-01' > '1 day'), name "
@@ -75,6 +77,7 @@ REFUSED = {
     "SELECT order_id, (SELECT name FROM products WHERE id = product) FROM lines": "a subquery",
     "SELECT order_id, product FROM lines WHERE product IN (SELECT id FROM products)": "a subquery",
     "SELECT order_id, rank() OVER (ORDER BY product) FROM lines": "window function",
+    "SELECT 1, 2 FROM lines": "only constants",
     "SELECT ctid, product FROM lines": "system column",
     f"SELECT order_id, name FROM {ORDERED} WHERE at > now()": r"now\(\).*without a write.*--window",
     f"SELECT at::date, name FROM {ORDERED}": "without a write.*AT TIME ZONE",
