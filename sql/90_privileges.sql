@@ -23,13 +23,16 @@ SELECT format('ROUTINE darm.%I(%s)', proname, oidvectortypes(proargtypes)), pron
 FROM pg_proc WHERE pronamespace = to_regnamespace('darm')
   AND proname ~ (SELECT '^(' || own_names || ')$' FROM darm.format);
 
--- What a worker must reach outside the darm schema: the captured tables, and the schemas of those tables and of
+-- What a worker must reach outside the darm schema: the captured tables, the views, and the schemas of those tables and of
 -- the types, collations, operators and functions that the sources name.
 CREATE OR REPLACE FUNCTION darm.source_objects() RETURNS TABLE (privilege text, object text, relation regclass, schema oid)
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     WITH captured AS (
         SELECT DISTINCT oid, oid::regclass::text AS name
         FROM darm.capture c, darm.captured_tables(c.id) JOIN pg_class USING (oid)
+        UNION  -- `verify` reads a view itself.
+        SELECT oid, oid::regclass::text FROM darm.model, jsonb_array_elements(source -> 'views') named
+        JOIN pg_class ON oid = to_regclass(named ->> 'view')
     ),
     fragment (text) AS (
         SELECT name FROM captured

@@ -11,6 +11,16 @@ from darm_pg.db.connection import Connection, Quoted, joined, scalar
 from darm_pg.errors import DarmError
 from darm_pg.models.source import Source, View
 
+_VIEW_DIGESTS = """
+    SELECT sha256(textsend(pg_get_viewdef(ev_class)))::text,
+           sha256(textsend(ROW(
+               ev_action::text,
+               ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = ev_class ORDER BY attnum),
+               ARRAY(SELECT ROW((pg_identify_object(refclassid, refobjid, refobjsubid)).identity,
+                                ARRAY(SELECT enumlabel FROM pg_enum WHERE enumtypid = refobjid ORDER BY oid))::text
+                     FROM pg_depend WHERE (classid, objid) = (r.tableoid, r.oid)
+                     ORDER BY refclassid, refobjid, refobjsubid))::text))::text
+    FROM pg_rewrite r WHERE ev_class = to_regclass(%s) AND rulename = '_RETURN'"""
 # A body that is kept as text records nothing of what it calls, so any function that it names counts as called.
 _FUNCTIONS_PRINT = r"""
     WITH RECURSIVE called (oid) AS (
@@ -42,8 +52,8 @@ def search_path_setting(search_path: Sequence[Quoted]) -> sql.Composed:
 
 
 def current_view(conn: Connection, name: Quoted) -> View | None:
-    digest = scalar(conn, "SELECT sha256(textsend(pg_get_viewdef(to_regclass(%s))))::text", [name])
-    return View(name, digest) if digest else None
+    digests = conn.execute(_VIEW_DIGESTS, [name]).fetchone()
+    return View(name, *digests) if digests else None
 
 
 def definition_print(conn: Connection, source: Source, model: str) -> str | None:
@@ -55,7 +65,7 @@ def definition_print(conn: Connection, source: Source, model: str) -> str | None
                 f"The view {view.view} no longer exists. Restore it, re-point the model with `{alter} --table VIEW`, "
                 "or drop the model."
             )
-        if current != view:
+        if not view.is_still(current):
             raise CaptureBroken(
                 f"The view {view.view} was replaced, or a name in it changed. To follow it, run: {alter}"
             )

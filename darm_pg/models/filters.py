@@ -19,7 +19,7 @@ from darm_pg.models.definition import use_search_path
 WHAT_WORKS = (
     "For a moving period use --window and --time; for a condition on another table use --header and --header-where, "
     "or a view that joins it. Compare a timestamptz with a timestamp that has an offset, and take its day with "
-    "(COLUMN AT TIME ZONE 'UTC')::date."
+    "(COLUMN AT TIME ZONE 'UTC')::date. Compare an enum without a cast, and join texts with || rather than concat()."
 )
 _MOVING_WORD = re.compile(r"\b(?:now|today|tomorrow|yesterday)\b")
 

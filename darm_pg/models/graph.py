@@ -8,7 +8,7 @@ from typing import NamedTuple
 import psycopg
 from psycopg import sql
 
-from darm_pg.db.connection import Connection, Quoted, joined, rolled_back
+from darm_pg.db.connection import Connection, Quoted, joined, rolled_back, scalar
 from darm_pg.errors import UsageError
 from darm_pg.models import printed
 from darm_pg.models.catalog import Relation, find_column, find_relation, has_unique_key, key_type
@@ -94,11 +94,13 @@ class _Tree:
             self._find_columns(text)
         if not self._columns:
             flat.refuse("only constants for the basket and the item", "Name columns that come from a table.")
+        is_enum = "SELECT typtype = 'e' FROM pg_type WHERE oid = %s::regtype"
+        self._enums = [one for one, column in self._columns.items() if scalar(self._conn, is_enum, [column.base_type])]
         definitions = [
             sql.SQL("c{} {}").format(place, ValueType(column.type, column.collation).declaration)
             for place, column in enumerate(self._columns.values())
         ]
-        self._conn.execute(sql.SQL("CREATE TABLE {} ({})").format(_PROBE, joined(definitions)))
+        self._conn.execute(sql.SQL("CREATE TABLE {} (label text, {})").format(_PROBE, joined(definitions)))
         self.functions = [name for text in texts if not printed.as_reference(text) for name in self._called_by(text)]
 
     def tables(self) -> tuple[Table, ...]:
@@ -135,6 +137,9 @@ class _Tree:
 
     def _probed(self, text: str) -> Quoted:
         places = {reference: f"c{place}" for place, reference in enumerate(self._columns)}
+        # An enum's text counts as immutable, since a run notices when a label of a column that it uses is renamed.
+        for reference in self._enums:
+            text = text.replace(f"({reference.sql})::text", "label")
         return Quoted(printed.substituted(text, places.get))
 
     def _called_by(self, text: str) -> list[str]:

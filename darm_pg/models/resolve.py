@@ -60,7 +60,7 @@ def _is_unchanged(conn: Connection, settings: Settings, before: Model) -> bool:
     with rolled_back(conn):
         pin_settings(conn)
         try:
-            is_unchanged = all(current_view(conn, view.view) == view for view in source.views) and all(
+            is_unchanged = all(view == current_view(conn, view.view) for view in source.views) and all(
                 find_column(conn, find_relation(conn, table, ""), column.name, "") == column
                 for table, columns in source.tracked
                 for column in columns

@@ -108,8 +108,13 @@ class Table(NamedTuple):
 
 class View(NamedTuple):
     view: Quoted
-    digest: str
-    """Of its definition."""
+    printed: str
+    """A digest of its definition, which outlasts a dump and a restore."""
+    stored: str | None = None
+    """One of its parsed form and the names in it, which outlasts changes that only make it print differently."""
+
+    def is_still(self, other: View | None) -> bool:
+        return other is not None and (self.printed == other.printed or self.stored == other.stored)
 
 
 class Source(NamedTuple):

@@ -174,6 +174,32 @@ def test_a_replaced_view_stops_runs_until_it_is_followed(darm, conn):
         darm.run()
 
 
+def test_a_view_that_only_prints_differently_goes_on(darm, conn):
+    conn.execute(f"{SHOP}; ALTER TABLE products RENAME id TO product")
+    define(conn, "SELECT customer, name FROM orders JOIN lines ON id = order_id JOIN products USING (product)")
+    darm.create("m", **VIEW)
+    conn.execute("ALTER TABLE orders ADD product integer; ALTER TABLE orders RENAME code TO number")
+    conn.execute("UPDATE orders SET customer = 1 WHERE id = 2")
+    assert darm.run()[0].mode == "incremental"
+    assert_current(conn)
+    conn.execute("ALTER TABLE products RENAME name TO old; ALTER TABLE products ADD name text")
+    with pytest.raises(DarmError, match="a name in it changed"):
+        darm.run()
+
+
+def test_an_enum_as_text(darm, conn):
+    conn.execute(
+        f"""{SHOP}; CREATE TYPE size AS ENUM ('small', 'large'); ALTER TABLE products ADD size size DEFAULT 'small';
+            UPDATE products SET size = 'large' WHERE id % 3 = 0"""
+    )
+    define(conn, f"SELECT order_id, size::text || kind FROM {SOLD} WHERE size::text <> 'tiny'")
+    darm.create("m", **VIEW)
+    for change in ("UPDATE products SET size = 'large' WHERE id = 1", "ALTER TYPE size RENAME VALUE 'small' TO 'tiny'"):
+        conn.execute(change)
+        darm.run()
+        assert_current(conn)
+
+
 @pytest.mark.usefixtures("model")
 def test_erasure_reaches_a_name_from_a_joined_table(darm, conn):
     conn.execute("UPDATE kinds SET name = 'private' WHERE id = 1")
@@ -207,6 +233,7 @@ def test_a_worker_runs_a_view_in_another_schema(darm, conn, dsn):
         with darm_pg.connect(worker.dsn) as own:
             assert own.verify("m").problems == []
             own.run()
+            assert own.verify("m").problems == []
     assert_current(conn)
 
 
