@@ -11,7 +11,8 @@ PRODUCTS = 200_000
 _ZIPF_SHIFT = 50
 _MEAN_PICKS, _COMPANION_CHANCE = 8, 0.15
 _SEASONAL_SHARE, _NEW_PER_DAY = 0.25, 150
-_HUGE_CHANCE, _HUGE_PICKS = 1 / 100_000, (500, 2000)
+# About ten in 26 weeks, whatever the shop's size. Many more would make every subset of the best-sellers frequent.
+_HUGE_PER_DAY, _HUGE_PICKS = 10 / 182, (500, 2000)
 
 
 class LongTail:
@@ -33,7 +34,9 @@ class LongTail:
         self._day += 1
 
         picks = np.where(
-            rng.random(size) < _HUGE_CHANCE, rng.integers(*_HUGE_PICKS, size), rng.geometric(1 / _MEAN_PICKS, size)
+            rng.random(size) < _HUGE_PER_DAY / size,
+            rng.integers(*_HUGE_PICKS, size),
+            rng.geometric(1 / _MEAN_PICKS, size),
         )
         weights = self._popularity * season
         places = rng.permutation(np.repeat(np.arange(PRODUCTS), rng.multinomial(picks.sum(), weights / weights.sum())))

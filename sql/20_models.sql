@@ -55,5 +55,5 @@ FROM unnest(ARRAY['worker', 'analyst']) kind, (VALUES
 INSERT INTO darm.privilege VALUES
     ('worker', 'SELECT', 'darm.revision, darm.installation, darm.model'),
     ('worker', 'SELECT, INSERT, UPDATE, DELETE',
-     'darm.model_state, darm.home_page, darm.recent_page, darm.run'),
+     'darm.model_state, darm.home_page, darm.basket_page, darm.run'),
     ('analyst', 'SELECT', 'darm.revision, darm.installation');

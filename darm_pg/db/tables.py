@@ -89,7 +89,8 @@ model_state = sa.Table(
     sa.Column("window_edges", ARRAY(sa.Text)),
     _required("adopted", JSONB),
     _required("last_success_at", sa.DateTime(timezone=True)),
-    *(_required(name, sa.BigInteger, server_default="0") for name in ("common_items", "recent_start", "recent_stop")),
+    *(_required(name, sa.BigInteger, server_default="0") for name in ("common_items", "baskets_start", "baskets_stop")),
+    _required("has_all_baskets", sa.Boolean, server_default="false"),
     sa.Column("stamp", sa.BigInteger),
 )
 
@@ -104,8 +105,8 @@ home_page = sa.Table(
     _required("data", sa.LargeBinary),
 )
 
-recent_page = sa.Table(
-    "recent_page",
+basket_page = sa.Table(
+    "basket_page",
     metadata,
     _key("model_id"),
     _key("page", sa.BigInteger),

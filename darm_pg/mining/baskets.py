@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darm_pg.native import compiled
-from darm_pg.native.arrays import Flags, Int32s, Int64s, even_ranges, offsets_of, return_freed_memory
+from darm_pg.native.arrays import Bytes, Flags, Int32s, Int64s, even_ranges, offsets_of, return_freed_memory
 from darm_pg.native.threads import in_parallel, parts_for
 
 _WORTH_RETURNING = 1 << 18
@@ -78,6 +78,13 @@ class Baskets:
         items = np.empty(offsets[-1], np.int32)
         compiled.baskets.take(self.offsets, self.items, positions, items)
         return Baskets(offsets, items)
+
+    def up_to_last(self, wanted: Bytes) -> tuple[Baskets, Int64s]:
+        """The baskets that hold a wanted item, each cut off after the last one, and their positions."""
+        positions, offsets = np.empty(len(self), np.int64), np.zeros(len(self) + 1, np.int64)
+        items = np.empty(len(self.items), np.int32)
+        found = compiled.baskets.up_to_last(self.offsets, self.items, wanted, positions, offsets, items)
+        return Baskets(offsets[: found + 1], items[: offsets[found]].copy()), positions[:found]
 
     def recode(self, mapping: Int32s) -> None:
         """Replace each item by its entry in `mapping` and sort each basket, in place."""

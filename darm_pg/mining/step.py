@@ -18,12 +18,13 @@ from darm_pg.mining.tracked import Tracked
 from darm_pg.native.arrays import Flags, Int64s
 
 
-def marked(homes: Homes, recent: range) -> Homes:
-    """Start afresh from the bound where that loses nothing, or where the baskets since the mark are gone."""
-    afresh = (homes.bounds <= homes.bases) | (homes.marks < recent.start)
-    return replace(
-        homes, bases=np.where(afresh, homes.bounds, homes.bases), marks=np.where(afresh, recent.stop, homes.marks)
-    )
+def marked(homes: Homes, start: int, stop: int) -> Homes:
+    """Start afresh from the bound where that loses nothing, or where the baskets since the mark are gone.
+
+    The remembered baskets have the positions from `start` up to `stop`.
+    """
+    afresh = (homes.bounds <= homes.bases) | (homes.marks < start)
+    return replace(homes, bases=np.where(afresh, homes.bounds, homes.bases), marks=np.where(afresh, stop, homes.marks))
 
 
 def counted(
@@ -35,8 +36,8 @@ def counted(
     return replace(homes, counts=tracked.item_counts, bounds=tracked.bounds, forest=forest), lost
 
 
-def recounted(homes: Homes, chosen: Flags, recent: Baskets, start: int, max_length: int | None) -> Homes:
-    """Tighten some bounds with the recent baskets, the first of which is at position `start`.
+def recounted(homes: Homes, chosen: Flags, recent: Baskets, positions: Int64s, max_length: int | None) -> Homes:
+    """Tighten some bounds with the recent baskets, which stand at these `positions`.
 
     A bound adds up each run's most common untracked itemset, although that is a different one each time.
     The most common one over all those runs is much rarer than their sum.
@@ -47,7 +48,7 @@ def recounted(homes: Homes, chosen: Flags, recent: Baskets, start: int, max_leng
     occurs[some.items] = False
     items = np.append(some.items, np.flatnonzero(occurs).astype(np.int32))
     places = Places(items)
-    first_basket = np.append(some.marks - start, np.full(len(items) - len(some), len(recent)))
+    first_basket = np.append(np.searchsorted(positions, some.marks), np.full(len(items) - len(some), len(recent)))
     forest = replace(some.forest, item=places.of(some.forest.item))
     found = count(forest, Baskets(recent.offsets, places.of(recent.items)), len(items), max_length, first_basket)
     bounds = homes.bounds.copy()
@@ -56,13 +57,15 @@ def recounted(homes: Homes, chosen: Flags, recent: Baskets, start: int, max_leng
 
 
 def refreshed(homes: Homes, chosen: Flags, partners: Homes, baskets: Baskets, goal: Goal, mark: int) -> Homes:
-    """Mine some homes afresh from all the baskets that hold them, whose items are rows of `partners`."""
-    counts, rows = baskets.item_counts(len(partners)), partners.places.of(homes.items[chosen])
-    is_unknown = (partners.counts == 0) & (homes.places.of(partners.items) < 0)
-    if (rows < 0).any() or (counts[rows] != homes.counts[chosen]).any() or is_unknown.any():
+    """Mine some homes afresh from the baskets that hold them, whose items are rows of `partners`, as the homes are.
+
+    Baskets of one item may be left out, and so may a basket's items that are ranked after those homes.
+    """
+    if ((partners.counts == 0) & (homes.places.of(partners.items) < 0)).any():
         raise Inconsistent
-    wanted = np.zeros(len(partners), bool)
-    wanted[rows] = True
+    rows, wanted = partners.places.of(homes.items[chosen]), np.zeros(len(partners), bool)
+    counts, wanted[rows] = baskets.item_counts(len(partners)), True
     forest, bounds = mine_homes(baskets, counts, wanted, goal)
+    counts[rows] = homes.counts[chosen]
     tracked = Tracked(len(baskets), counts, bounds, forest)
     return Homes.mined(tracked, partners.items, partners.segments, partners.ranks, mark).select(wanted)

@@ -19,6 +19,15 @@ class UnknownModel(UsageError):
     """No model has this name."""
 
 
+class Remembered(NamedTuple):
+    """The positions of the baskets that the worker has stored."""
+
+    start: int
+    stop: int
+    is_all: bool
+    """Whether they are all of the model's baskets, and not just recent ones."""
+
+
 class State(NamedTuple):
     version: int
     baskets: int
@@ -31,8 +40,7 @@ class State(NamedTuple):
     """The largest bound that any home has had on being mined, since the last full build."""
     common_items: int
     """How many items shared the reserve's budget at the last full build."""
-    recent: range
-    """The positions of the recent baskets that are stored."""
+    remembered: Remembered
     stamp: int | None
     """Random, and new with each write of the worker's private state. None if there is no such state."""
     window: Window | None
@@ -76,32 +84,19 @@ def load_model(conn: Connection, name: str) -> Model:
     row = conn.execute(
         """SELECT m.id, m.settings, m.source, m.feeds, s.version, s.baskets, s.frequent_line,
                   s.semi_frequent_line, s.frequent, s.semi_frequent, s.occurrences, s.largest_bound,
-                  s.common_items, s.recent_start, s.recent_stop, s.stamp, s.window_edges, s.adopted
+                  s.common_items, s.baskets_start, s.baskets_stop, s.has_all_baskets, s.stamp,
+                  s.window_edges, s.adopted
            FROM darm.model m LEFT JOIN darm.model_state s ON s.model_id = m.id WHERE m.name = %s""",
         [name],
     ).fetchone()
     if row is None:
         raise unknown_model(name, model_names(conn))
-    (
-        model_id,
-        settings,
-        source,
-        feeds,
-        version,
-        baskets,
-        line,
-        semi_line,
-        *totals,
-        start,
-        stop,
-        stamp,
-        edges,
-        adopted,
-    ) = row
+    model_id, settings, source, feeds, version, baskets, line, semi_line, *rest = row
     state = None
     if version is not None:
+        *totals, start, stop, is_all, stamp, edges, adopted = rest
         lines, window = Lines(line, semi_line), edges and Window(*edges)
-        state = State._make([version, baskets, lines, *totals, range(start, stop), stamp, window, adopted])
+        state = State._make([version, baskets, lines, *totals, Remembered(start, stop, is_all), stamp, window, adopted])
     return Model(model_id, name, Settings().updated(settings), Source.from_json(source), tuple(feeds), state)
 
 

@@ -7,7 +7,7 @@ from darm_pg.db.connection import Connection, joined
 PAGE_TABLES = ("itemset_page", "count_page", "rule_page", "history", "change")
 """Those whose rows each belong to one segment."""
 _LIST_TABLES = ("partner_list", "best_seller_list")
-RESULT_TABLES = ("home_page", "recent_page", "segment", "item", "item_page", "version", *_LIST_TABLES, *PAGE_TABLES)
+RESULT_TABLES = ("home_page", "basket_page", "segment", "item", "item_page", "version", *_LIST_TABLES, *PAGE_TABLES)
 
 
 def clear(conn: Connection, model_id: int) -> None:

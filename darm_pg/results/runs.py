@@ -76,23 +76,28 @@ def prune(conn: Connection, model: str) -> None:
 
 def save_state(conn: Connection, model_id: int, state: State, *, is_current: bool) -> None:
     """Unless the state `is_current`, it is no fresher than the one that it replaces."""
+    columns = {
+        "version": state.version,
+        "baskets": state.baskets,
+        "frequent_line": state.lines.frequent,
+        "semi_frequent_line": state.lines.semi_frequent,
+        "frequent": state.frequent,
+        "semi_frequent": state.semi_frequent,
+        "occurrences": state.occurrences,
+        "largest_bound": state.largest_bound,
+        "common_items": state.common_items,
+        "baskets_start": state.remembered.start,
+        "baskets_stop": state.remembered.stop,
+        "has_all_baskets": state.remembered.is_all,
+        "stamp": state.stamp,
+        "window_edges": state.window and list(state.window),
+        "adopted": Jsonb(state.adopted),
+    }
+    names, values = ", ".join(columns), ", ".join(f"%({name})s" for name in columns)
     conn.execute(
-        """INSERT INTO darm.model_state AS old (
-               model_id, version, baskets, frequent_line, semi_frequent_line, frequent, semi_frequent, occurrences,
-               largest_bound, common_items, recent_start, recent_stop, stamp, window_edges, adopted, last_success_at)
-           VALUES (%s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, %s, now())
-           ON CONFLICT (model_id) DO UPDATE
-           SET (version, baskets, frequent_line, semi_frequent_line, frequent, semi_frequent, occurrences,
-                largest_bound, common_items, recent_start, recent_stop, stamp, window_edges, adopted)
-                 = (excluded.version, excluded.baskets, excluded.frequent_line, excluded.semi_frequent_line,
-                    excluded.frequent, excluded.semi_frequent, excluded.occurrences, excluded.largest_bound,
-                    excluded.common_items, excluded.recent_start, excluded.recent_stop, excluded.stamp,
-                    excluded.window_edges, excluded.adopted),
-               last_success_at = CASE WHEN %s THEN now() ELSE old.last_success_at END""",
-        [
-            *(model_id, state.version, state.baskets, state.lines.frequent, state.lines.semi_frequent),
-            *(state.frequent, state.semi_frequent, state.occurrences, state.largest_bound, state.common_items),
-            *(state.recent.start, state.recent.stop, state.stamp),
-            *(state.window and list(state.window), Jsonb(state.adopted), is_current),
-        ],
+        f"""INSERT INTO darm.model_state AS old (model_id, {names}, last_success_at) VALUES (%(id)s, {values}, now())
+            ON CONFLICT (model_id) DO UPDATE
+            SET ({names}) = ({values}),
+                last_success_at = CASE WHEN %(is_current)s THEN now() ELSE old.last_success_at END""",
+        columns | {"id": model_id, "is_current": is_current},
     )

@@ -13,6 +13,7 @@ from darm_pg.mining.homes import Homes
 from darm_pg.mining.miner import Explosion, Goal
 from darm_pg.mining.tracked import Forest, Tracked
 from darm_pg.models.window import Window
+from darm_pg.native import compiled
 from darm_pg.progress import step
 from darm_pg.reading.dataset import Dataset, read_dataset
 from darm_pg.results import stored
@@ -34,6 +35,9 @@ def build(snapshot: Snapshot, private: PrivateState, window: Window | None) -> t
             tracked = _by_binary_search(dataset, goal) if settings.miner == "binary-search" else dataset.mine(goal)
         except Explosion:
             raise refusal(settings, dataset) from None
+        lines, database = goal.required(len(items.names)), snapshot.database
+        is_remembered = not database.cluster and policy.remembers_all(lines, tracked.item_counts, database.memory)
+        baskets = dataset.whole() if is_remembered else None
     del dataset
 
     step("Writing the results")
@@ -48,10 +52,12 @@ def build(snapshot: Snapshot, private: PrivateState, window: Window | None) -> t
     segments.baskets[:] = 0
     segments = segments.resized(segment_ids, segment_baskets, settings)
 
-    homes = Homes.mined(tracked, ids, item_segments, np.arange(len(ids)), 0)
+    if baskets:
+        compiled.baskets.look_up(baskets.items, ids, baskets.items)
+    private.baskets.replace_all(baskets)
+    homes = Homes.mined(tracked, ids, item_segments, np.arange(len(ids)), private.baskets.stored.stop)
     homes = publish_all(snapshot, private.names, segments, old, homes, values)
     private.homes.replace_all(homes)
-    private.recent.clear()
     return homes, common_items
 
 

@@ -24,7 +24,7 @@ _PER_PROBED_LINE, _PER_SCANNED_LINE = 3, 0.3
 _PER_ITEMSET = 2
 # Above this many lines, one query's result could pass PostgreSQL's limit on a value's size.
 _MOST_LINES_AT_ONCE = 20_000_000
-_BYTES_PER_LINE = 100
+_BYTES_PER_LINE, _BYTES_PER_MINED_LINE = 100, 30
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Costs:
         if counting < 0.8 * rebuilding and inserted < deleted / 10:
             line = self.model.settings.lines(max(0, int(self.state.baskets - deleted + inserted))).semi_frequent
             bound = self.state.largest_bound * (1 + 2 * inserted / max(1, self.state.baskets))
-            if bound < line or self.model.settings.segment:
+            if bound < line or self.model.settings.segment or self.state.remembered.is_all:
                 return None
             return "so much was deleted that uncounted itemsets may have become frequent"
         return "so much changed that a rebuild is cheaper"
@@ -68,12 +68,14 @@ class Costs:
     @cached_property
     def must_scan(self) -> bool:
         """Whether a refresh scans the table, however few baskets it wants."""
-        return not (self.is_indexed and self.is_item_indexed())
+        return not (self.state.remembered.is_all or (self.is_indexed and self.is_item_indexed()))
 
     @property
     def refreshable(self) -> float:
         """The most baskets that a refresh should read."""
         size = 1.5 * self._basket_size  # The baskets that hold a given item are longer than the average one.
+        if self.state.remembered.is_all:
+            return working_bytes(self.memory) / _BYTES_PER_MINED_LINE / size
         scans = self.must_scan if self.is_indexed else 3  # Also for the changed baskets, and for those found.
         affordable = (1 - _STAKE) * self._rebuild - 0.6 * _FIXED_COST - scans * _PER_SCANNED_LINE * self._table_lines
         if affordable < 0.15 * self._rebuild:

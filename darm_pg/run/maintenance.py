@@ -81,7 +81,8 @@ class Maintenance:
             chosen = policy.homes_to_refresh(update.after, update.lines, costs.refreshable, must_scan=costs.must_scan)
             if chosen is None:
                 return Rebuild(f"{reason}, and reading everything was the quickest way to count them")
-            self.run.mode, self.run.reason = "refresh", f"{reason}, so their baskets were read"
+            where = "remembered baskets" if state.remembered.is_all else "table"
+            self.run.mode, self.run.reason = "refresh", f"{reason}, so they were counted in the {where}"
             self.run.baskets_read = update.refresh(chosen, self._window)
         return self._saved(update, state)
 
@@ -107,7 +108,7 @@ class Maintenance:
             occurrences=occurrences,
             largest_bound=largest_bound,
             common_items=common_items,
-            recent=self._private.recent.positions,
+            remembered=self._private.baskets.stored,
             stamp=self._private.stamped(),
             window=self._window,
             adopted=old.adopted if old else {},

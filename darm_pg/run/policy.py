@@ -19,7 +19,9 @@ _NEARLY = 0.85
 # With fewer, each home's even share of the reserve is large enough.
 _MANY_HOMES = 200
 _GROWTH = (4, 4, 8)
-_MOST_RECENT_LINES, _BYTES_PER_RECENT_LINE, _FEWEST_RECENT_BASKETS = 32_000_000, 32, 10_000
+_MOST_REMEMBERED_LINES, _BYTES_PER_REMEMBERED_LINE, _FEWEST_RECENT_BASKETS = 128_000_000, 20, 10_000
+# A smaller table is read again in no time.
+_LOW_LINE, FEWEST_LINES_WORTH_REMEMBERING = 200, 100_000
 
 
 def goal(settings: Settings, baskets: Int64s | int, homes: int) -> Goal:
@@ -54,10 +56,22 @@ def worth_tracking(homes: Homes, lines: Int64s) -> Flags:
     return homes.reaching(1 + np.minimum(np.minimum(homes.bounds, homes.bases), lines // 4))
 
 
-def most_recent_baskets(state: State, memory: int | None) -> int:
-    """How many of the latest baskets to remember: up to half of all, within a limit on their lines."""
-    lines = min(_MOST_RECENT_LINES, working_bytes(memory) // _BYTES_PER_RECENT_LINE)
-    return min(max(state.baskets // 2, _FEWEST_RECENT_BASKETS), lines * state.baskets // max(1, state.occurrences))
+def remembers_all(lines: Int64s, item_counts: Int64s, memory: int | None) -> bool:
+    """Whether a build should store every basket. Under a low line, itemsets reach it from far below every day."""
+    is_low = 2 * item_counts[lines < _LOW_LINE].sum() > item_counts.sum()
+    return bool(is_low and FEWEST_LINES_WORTH_REMEMBERING <= item_counts.sum() <= _most_remembered_lines(memory))
+
+
+def most_remembered(state: State, memory: int | None) -> int:
+    """How many positions to keep. Those of deleted baskets count, but take little room."""
+    fitting = _most_remembered_lines(memory) * state.baskets // max(1, state.occurrences)
+    if state.remembered.is_all and state.baskets <= fitting:
+        return max(4 * state.baskets, _FEWEST_RECENT_BASKETS)
+    return min(max(state.baskets // 2, _FEWEST_RECENT_BASKETS), fitting // 4)
+
+
+def _most_remembered_lines(memory: int | None) -> int:
+    return min(_MOST_REMEMBERED_LINES, working_bytes(memory) // _BYTES_PER_REMEMBERED_LINE)
 
 
 def nearly_exhausted(homes: Homes, lines: Int64s) -> Flags:
@@ -67,10 +81,12 @@ def nearly_exhausted(homes: Homes, lines: Int64s) -> Flags:
 def homes_to_refresh(homes: Homes, lines: Int64s, most_baskets: float, *, must_scan: bool) -> Flags | None:
     """The exhausted homes; None if a rebuild is better. To save scans, cheap nearly exhausted ones go along."""
     exhausted, holders = homes.bounds >= lines, homes.counts
-    nearly = np.flatnonzero(nearly_exhausted(homes, lines))
-    if holders[exhausted].sum() > most_baskets or holders[nearly].sum() > 4 * most_baskets:
+    if holders[exhausted].sum() > most_baskets:
         return None
     if must_scan:
+        nearly = np.flatnonzero(nearly_exhausted(homes, lines))
+        if holders[nearly].sum() > 4 * most_baskets:
+            return None
         nearly = nearly[np.argsort(-homes.bounds[nearly] / lines[nearly], kind="stable")]
         exhausted[nearly[np.cumsum(holders[nearly]) <= most_baskets / 2]] = True
     return exhausted

@@ -11,7 +11,7 @@ from darm_pg.capture.snapshot import Snapshot
 from darm_pg.mining import step
 from darm_pg.mining.baskets import Baskets
 from darm_pg.mining.counting import Inconsistent
-from darm_pg.mining.homes import Homes
+from darm_pg.mining.homes import Homes, Places
 from darm_pg.models.model import State
 from darm_pg.models.window import Window
 from darm_pg.native.arrays import Flags, Int32s
@@ -56,12 +56,12 @@ class Update:
         rows = _recoded(self.before, codes, items, [deleted, inserted])
         self._values = changes.values and _by_row(changes.values, codes, rows, len(self.before))
         self.lines = lines_of(self.segments, self.before)
-        self._marked = step.marked(self.before, private.recent.positions)
+        self._marked = step.marked(self.before, private.baskets.stored.start, private.baskets.stored.stop)
         self.after, self.lost = step.counted(
             self._marked, deleted, inserted, self._state.baskets, self.lines, self._settings.max_length
         )
         as_ids = (Baskets(one.offsets, self.before.items[one.items]) for one in (deleted, inserted))
-        private.recent.apply(*as_ids)
+        private.baskets.apply(*as_ids)
         self._refreshed = Homes.none()
 
     @property
@@ -80,23 +80,30 @@ class Update:
             return
         chosen = policy.nearly_exhausted(self.after, self.lines) if costs.must_scan else self.exhausted
         if (chosen := chosen & (lowest < self.lines) & (lowest < self.after.bounds)).any():
-            recent, start = self._private.recent.since(int(self.after.marks[chosen].min()))
-            self.after = step.recounted(self.after, chosen, recent, start, self._settings.max_length)
+            recent, positions = self._private.baskets.holding(self.after.items[chosen], self.after.marks[chosen].min())
+            self.after = step.recounted(self.after, chosen, recent, positions, self._settings.max_length)
 
     def refresh(self, chosen: Flags, window: Window | None) -> int:
-        """Return how many baskets were read."""
-        private, conn, homes = self._private, self._conn, self.after
-        segment_names = private.names.of_segments(conn, homes.segments[chosen])
-        wanted = list(zip(segment_names, private.names.of_items(conn, homes.items[chosen]), strict=True))
-        holders = int(homes.counts[chosen].sum())
-        found, baskets = reader.holding(self._snapshot, window, wanted, holders, private.spellings)
-        codes, items, segments = self._identified(found, [baskets], np.zeros(len(found.names), bool))
+        """Return how many baskets had to be read from the table."""
+        private, homes = self._private, self.after
+        if private.baskets.stored.is_all:
+            baskets, _ = private.baskets.holding(homes.items[chosen])
+            codes, items, segments = _occurring(baskets, homes, chosen)
+        else:
+            segment_names = private.names.of_segments(self._conn, homes.segments[chosen])
+            wanted = list(zip(segment_names, private.names.of_items(self._conn, homes.items[chosen]), strict=True))
+            holders = int(homes.counts[chosen].sum())
+            found, baskets = reader.holding(self._snapshot, window, wanted, holders, private.spellings)
+            codes, items, segments = self._identified(found, [baskets], np.zeros(len(found.names), bool))
+            counts = np.append(baskets.item_counts(len(found.names))[codes], 0)
+            if (counts[Places(items).of(homes.items[chosen])] != homes.counts[chosen]).any():
+                raise Inconsistent
         partners = private.homes.read(items, segments, trees=False)
         _recoded(partners, codes, items, [baskets])
         sizes = self.segments.baskets[self.segments.rows_of(partners.segments)].astype(np.int64)
         goal = policy.goal(self._settings, sizes, self._state.common_items)
-        self._refreshed = step.refreshed(homes, chosen, partners, baskets, goal, private.recent.positions.stop)
-        return len(baskets)
+        self._refreshed = step.refreshed(homes, chosen, partners, baskets, goal, private.baskets.stored.stop)
+        return 0 if private.baskets.stored.is_all else len(baskets)
 
     def save(self) -> None:
         private, revision = self._private, Revision(self.before, self.after, self._refreshed)
@@ -104,7 +111,7 @@ class Update:
         before, after, refreshed = revision
         records = patch_records(before, after, revision.kept), whole_records(refreshed, refreshed.counts > 0)
         private.homes.add(after, records, self._pruned)
-        private.recent.save(policy.most_recent_baskets(self._state, self._snapshot.database.memory))
+        private.baskets.save(policy.most_remembered(self._state, self._snapshot.database.memory))
 
     def _pruned(self, homes: Homes) -> Homes:
         nodes = policy.worth_tracking(homes, lines_of(self.segments, homes))
@@ -127,6 +134,16 @@ class Update:
         if baskets.min(initial=0) < 0:
             raise Inconsistent
         return old, old.resized(touched, baskets, self._settings)
+
+
+def _occurring(baskets: Baskets, homes: Homes, chosen: Flags) -> tuple[Int32s, Int32s, Int32s]:
+    """Like `_identified`, for baskets of ids that each end in one of the homes, and so are of its segment."""
+    segment_of = np.full(max(baskets.items.max(initial=0), homes.items[chosen].max()) + 1, -1, np.int32)
+    segment_of[homes.items[chosen]] = homes.segments[chosen]
+    last_items = baskets.items[baskets.offsets[1:] - 1]
+    segment_of[baskets.items] = np.repeat(homes.segments[homes.places.of(last_items)], baskets.sizes)
+    items = np.flatnonzero(segment_of >= 0).astype(np.int32)
+    return items, items, segment_of[items]
 
 
 def _recoded(homes: Homes, codes: Int32s, items: Int32s, baskets: Sequence[Baskets]) -> Int32s:

@@ -17,8 +17,9 @@ DROP TABLE darm.model_array;
 
 ALTER TABLE darm.model_state
     ADD common_items bigint NOT NULL DEFAULT 0,
-    ADD recent_start bigint NOT NULL DEFAULT 0,
-    ADD recent_stop bigint NOT NULL DEFAULT 0,
+    ADD baskets_start bigint NOT NULL DEFAULT 0,
+    ADD baskets_stop bigint NOT NULL DEFAULT 0,
+    ADD has_all_baskets boolean NOT NULL DEFAULT false,
     ADD stamp bigint;
 
 CREATE TABLE darm.home_page (
@@ -31,15 +32,15 @@ CREATE TABLE darm.home_page (
 );
 ALTER TABLE darm.home_page ALTER data SET STORAGE EXTERNAL;
 
-CREATE TABLE darm.recent_page (
+CREATE TABLE darm.basket_page (
     model_id integer,
     page bigint,
     hashes bytea NOT NULL,
     sizes bytea NOT NULL,
     items bytea NOT NULL,
     PRIMARY KEY (model_id, page)
-);
-ALTER TABLE darm.recent_page
+) WITH (toast_tuple_target = 4000);
+ALTER TABLE darm.basket_page
     ALTER hashes SET STORAGE EXTERNAL, ALTER sizes SET STORAGE EXTERNAL, ALTER items SET STORAGE EXTERNAL,
     ALTER hashes SET STATISTICS 0, ALTER sizes SET STATISTICS 0, ALTER items SET STATISTICS 0;
 """

@@ -44,11 +44,13 @@ def walk(seed, steps):
     pages = Pages(whole_records(Homes.mined(mined, IDS, SEGMENTS, np.arange(ITEMS), 0), np.ones(ITEMS, bool)))
     for _ in range(steps):
         before, deleted, inserted = pages.homes(), baskets[:6], draw(rng, 6)
-        after = step.marked(before, range(max(0, len(recent) - 90), len(recent)))
+        after = step.marked(before, max(0, len(recent) - 90), len(recent))
         baskets, recent = baskets[6:] + inserted, recent + inserted
         after, _ = step.counted(after, *map(Baskets.from_lists, (deleted, inserted)), 200, lines, max_length)
         if (exhausted := after.bounds >= LINE).any():
-            after = step.recounted(after, exhausted, Baskets.from_lists(as_ids(recent)), 0, max_length)
+            after = step.recounted(
+                after, exhausted, Baskets.from_lists(as_ids(recent)), np.arange(len(recent)), max_length
+            )
             stages["recounted"] += exhausted.sum()
         pages.add(patch_records(before, after, np.ones(ITEMS, bool)))
         assert_homes_invariant(pages.homes(), as_ids(baskets), as_ids(recent), 0, max_length)

@@ -203,7 +203,7 @@ def test_stored_state_stays_flat_while_a_window_slides(darm, conn):
         conn.execute("DELETE FROM lines WHERE basket <= %s", [40 * step])
         darm.run()
         query = """SELECT sum(length(data)) + (SELECT count(*) FROM darm.history)
-                          + (SELECT sum(length(items)) FROM darm.recent_page) FROM darm.home_page"""
+                          + (SELECT sum(length(items)) FROM darm.basket_page) FROM darm.home_page"""
         sizes.append(conn.execute(query).fetchone()[0])
     assert_exact(conn, "m", table_baskets(conn), min_support="5%")
     assert max(sizes[-6:]) < 1.3 * max(sizes[22:28])

@@ -5,7 +5,17 @@ import random
 import pytest
 
 import darm_pg
+from darm_pg.results.private import basket_pages
+from darm_pg.run import policy
 from tests.support.oracle import LINES, assert_exact, assert_stored_invariant, expected, fill, table_baskets
+
+
+@pytest.fixture(params=["recent", "all"])
+def remembering(request, monkeypatch):
+    """With "all", small models too remember all their baskets."""
+    if request.param == "all":
+        monkeypatch.setattr(policy, "FEWEST_LINES_WORTH_REMEMBERING", 0)
+    return request.param
 
 
 def check(conn, **thresholds):
@@ -41,7 +51,7 @@ def test_a_different_partner_each_day_wears_out_no_bound(darm, conn):
     check(conn, min_count=4)
 
 
-def test_a_deleted_basket_leaves_the_recent_ones(darm, dsn, conn):
+def test_a_deleted_basket_is_forgotten(darm, dsn, conn, remembering):
     fill(conn, ["abc"] * 5)
     darm.create("m", **LINES, min_count=4)
     fill(conn, ["abc", "ac"] * 300)
@@ -49,8 +59,49 @@ def test_a_deleted_basket_leaves_the_recent_ones(darm, dsn, conn):
     conn.execute("DELETE FROM lines WHERE basket > 6")
     with darm_pg.connect(dsn) as cron:
         assert cron.run()[0].mode != "rebuild"
-    assert conn.execute("SELECT sum(length(items)) / 4 FROM darm.recent_page").fetchone() == (3,)
+    assert conn.execute("SELECT sum(length(items)) / 4 FROM darm.basket_page").fetchone() == (
+        {"recent": 3, "all": 18}[remembering],
+    )
     check(conn, min_count=4)
+
+
+def test_a_large_model_with_a_low_line_refreshes_without_reading_the_table(darm, dsn, conn):
+    conn.execute(
+        """CREATE TABLE lines AS SELECT n / 3 AS basket, (n::bigint * n % 5003)::text AS item
+           FROM generate_series(1, 110000) n;
+           CREATE INDEX ON lines (basket)"""
+    )
+    darm.create("m", **LINES, min_count=20)
+    fill(conn, [["1", "9", "25"]] * 20)
+    conn.execute("DELETE FROM lines WHERE basket % 500 = 0")
+    with darm_pg.connect(dsn) as cron:
+        (run,) = cron.run()
+    assert (run.mode, run.baskets_read) == ("refresh", 0)
+    assert_exact(conn, "m", table_baskets(conn), min_count=20)
+
+
+def test_baskets_with_equal_hashes_are_told_apart(darm, conn, monkeypatch):
+    monkeypatch.setattr(policy, "FEWEST_LINES_WORTH_REMEMBERING", 0)
+    monkeypatch.setattr(basket_pages, "_hashes", lambda baskets: baskets.sizes.astype("int32"))
+    fill(conn, ["ab"] * 300 + ["cd"] * 300)
+    darm.create("m", **LINES, min_count=4)
+    conn.execute("DELETE FROM lines WHERE basket > 590")
+    assert darm.run()[0].mode == "incremental"
+    check(conn, min_count=4)
+
+
+@pytest.mark.usefixtures("remembering")
+def test_past_their_budget_the_oldest_baskets_are_dropped(darm, conn, monkeypatch):
+    monkeypatch.setattr(policy, "_MOST_REMEMBERED_LINES", 2400)
+    rng = random.Random(2)
+    fill(conn, [rng.sample("abcdefghij", 3) for _ in range(500)])
+    darm.create("m", **LINES, min_support="2%")
+    for turn in range(14):
+        fill(conn, [[*rng.sample("abcdefghij", 2), f"fad{turn % 9}"] for _ in range(70)])
+        conn.execute("DELETE FROM lines WHERE basket %% 41 = %s", [turn])
+        assert "escaped" not in darm.run()[0].reason
+        check(conn, min_support="2%")
+    assert conn.execute("SELECT baskets_start > 0, has_all_baskets FROM darm.model_state").fetchone() == (True, False)
 
 
 def test_one_basket_writes_only_to_the_pages_of_its_items(darm, conn):
@@ -67,6 +118,7 @@ def test_one_basket_writes_only_to_the_pages_of_its_items(darm, conn):
     check(conn, min_count=2)
 
 
+@pytest.mark.usefixtures("remembering")
 def test_clients_that_take_turns_or_fail_use_no_stale_memory(darm, dsn, conn):
     rng = random.Random(0)
     fill(conn, [rng.sample("abcdefgh", 3) for _ in range(100)])
@@ -86,6 +138,7 @@ def test_clients_that_take_turns_or_fail_use_no_stale_memory(darm, dsn, conn):
 
 
 @pytest.mark.parametrize("miner", ["eclat", "binary-search"])
+@pytest.mark.usefixtures("remembering")
 def test_each_segment_has_its_own_lines(darm, conn, miner):
     rng = random.Random(1)
     conn.execute("CREATE TABLE lines (basket integer, item text, store text); CREATE INDEX ON lines (item)")
@@ -123,3 +176,12 @@ def test_an_alter_leaves_the_history_where_it_was(darm, conn):
     for options in ({"max_itemsets": 1000}, {"decrement": "1%"}, {"max_length": 5}, {"max_length": None}):
         darm.alter("m", **options)
         assert conn.execute(history).fetchall() == before != []
+
+
+def test_a_new_process_finds_many_items_at_once(darm, dsn, conn):
+    fill(conn, [[f"ä{number}", f"b{number % 700}"] for number in range(1400)])
+    darm.create("m", **LINES, min_count=2)
+    fill(conn, [[f"ä{number}", f"b{number % 700}"] for number in range(400, 1500)])
+    with darm_pg.connect(dsn) as cron:
+        assert cron.run()[0].mode != "rebuild"
+    assert_exact(conn, "m", table_baskets(conn), min_count=2)

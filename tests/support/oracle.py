@@ -8,8 +8,8 @@ import numpy as np
 
 from darm_pg.models.model import load_model
 from darm_pg.results.names import Names
+from darm_pg.results.private.basket_pages import BasketPages, Held
 from darm_pg.results.private.home_pages import HomePages
-from darm_pg.results.private.recent import Held, Recent
 
 
 def count_itemsets(baskets, max_length=None):
@@ -132,10 +132,12 @@ def assert_stored_invariant(conn, name, baskets, segment=None):
     id_of = dict(zip(names.of_items(conn, homes.items), homes.items.tolist(), strict=True))
     assert set(id_of) == {item for basket in baskets for item in basket}
     baskets = [frozenset(id_of[item] for item in basket) for basket in baskets]
-    recent, start = Recent(conn, model.id, Held(model.state.recent)).since(model.state.recent.start)
+    start, stop, is_all = model.state.remembered
+    recent = BasketPages(conn, model.id, Held(model.state.remembered)).read(range(start // 256, -(-stop // 256)))
     assert all_items.issuperset(recent.items.tolist())
     recent = [frozenset(id_of.values()).intersection(basket) for basket in recent.to_lists()]
     assert Counter(filter(None, recent)) <= Counter(baskets)
+    assert not is_all or Counter(filter(None, recent)) == Counter(basket for basket in baskets if len(basket) > 1)
     assert_homes_invariant(homes, baskets, recent, start, model.settings.max_length)
     assert (homes.bounds < model.settings.lines(len(baskets)).semi_frequent).all()
 

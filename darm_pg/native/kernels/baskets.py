@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from darm_pg.native.arrays import Int32s, Int64s
-from darm_pg.native.kernels.common import kernel, sort
+from darm_pg.native.arrays import Bytes, Int32s, Int64s
+from darm_pg.native.kernels.common import kernel, sort, unsigned
 
 
 @kernel
@@ -88,6 +88,27 @@ def take(offsets: Int64s, items: Int32s, chosen: Int64s, taken: Int32s) -> int:
             taken[written] = item
             written += 1
     return written
+
+
+@kernel
+def up_to_last(offsets: Int64s, items: Int32s, wanted: Bytes, positions: Int64s, ends: Int64s, taken: Int32s) -> int:
+    """Take the baskets that hold a wanted item, as far as the last one; return how many.
+
+    The last entry of `wanted` stands for all further items.
+    """
+    found = written = basket = 0
+    for at in range(len(items)):
+        if wanted[unsigned(min(items[at], len(wanted) - 1))]:
+            while offsets[basket + 1] <= at:
+                basket += 1
+            if not found or positions[found - 1] != basket:
+                positions[found], ends[found + 1] = basket, written
+                found += 1
+            for item in items[offsets[basket] + written - ends[found - 1] : at + 1]:
+                taken[written] = item
+                written += 1
+            ends[found] = written
+    return found
 
 
 @kernel

@@ -1,1 +1,1 @@
-"""What only the worker reads: the homes with their trees and bounds, and the recent baskets."""
+"""What only the worker reads: the homes with their trees and bounds, and the baskets that it remembers."""

@@ -11,11 +11,11 @@ from psycopg import sql
 from darm_pg.budget import working_bytes
 from darm_pg.capture.snapshot import Snapshot
 from darm_pg.db.connection import Database
-from darm_pg.models.model import Model
+from darm_pg.models.model import Model, Remembered
 from darm_pg.reading.naming import Known
 from darm_pg.results.names import Names
+from darm_pg.results.private.basket_pages import BasketPages, Held
 from darm_pg.results.private.home_pages import HomePages, Page
-from darm_pg.results.private.recent import Held, Recent
 
 _SHARE_OF_MEMORY = 0.25
 _BYTES_PER_NAME = 200
@@ -24,7 +24,7 @@ _BYTES_PER_NAME = 200
 @dataclass
 class _Memory:
     names: Names
-    recent: Held
+    baskets: Held
     pages: dict[int, Page] = field(default_factory=dict)
     stamp: int | None = None
     size: int = 0
@@ -47,7 +47,7 @@ class PrivateState:
         self._memory = memory = memory if memory and is_current else _unread(model)
         self.names = memory.names
         self.homes = HomePages(snapshot.conn, model.id, memory.pages)
-        self.recent = Recent(snapshot.conn, model.id, memory.recent)
+        self.baskets = BasketPages(snapshot.conn, model.id, memory.baskets)
 
     @property
     def spellings(self) -> Known:
@@ -68,7 +68,7 @@ class PrivateState:
     def remember(self) -> None:
         memory = self._others[self._model_id] = self._memory
         memory.size = sum(len(page.data) for page in memory.pages.values()) + _BYTES_PER_NAME * len(memory.names)
-        memory.size += sum(page.items.nbytes + page.offsets.nbytes for page in memory.recent.pages.values())
+        memory.size += sum(len(page.items) + 2 * len(page.sizes) for page in memory.baskets.pages.values())
         room = _SHARE_OF_MEMORY * working_bytes(self._database.memory)
         while sum(each.size for each in self._others.values()) > room:
             # Models run in turn, so dropping the one that waited longest would drop each just before its use.
@@ -77,4 +77,6 @@ class PrivateState:
 
 def _unread(model: Model) -> _Memory:
     state = model.state
-    return _Memory(Names(model), Held(state.recent if state else range(0)), stamp=state.stamp if state else None)
+    return _Memory(
+        Names(model), Held(state.remembered if state else Remembered(0, 0, False)), stamp=state.stamp if state else None
+    )
