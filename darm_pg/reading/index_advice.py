@@ -10,11 +10,14 @@ from darm_pg.models.source import Expression
 from darm_pg.reading.queries import SourceQueries
 
 
-def missing_indexes(snapshot: Snapshot) -> list[str]:
+def missing_indexes(snapshot: Snapshot, *, for_refreshes: bool = False) -> list[str]:
+    """A refresh looks lines up by their item. Few models need many, so that index is advised only once one is due."""
     queries = SourceQueries(snapshot)
+    lines = queries.shape.lines
+    searches = _searches(queries) if not for_refreshes else [[lines.item]] if lines.item and not lines.is_array else []
     segment = queries.lines.columns[Quoted("segment")].column if "segment" in queries.key else None
     statements = []
-    for searched in _searches(queries):
+    for searched in searches:
         if not (references := [one.column for one in searched if one.column]):
             continue
         table = queries.tables[references[0].alias]

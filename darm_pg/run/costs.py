@@ -22,6 +22,7 @@ _PER_LINE, _PER_BASKET = 1.5, 12
 _PER_PROBED_LINE, _PER_SCANNED_LINE = 3, 0.3
 # Mining an itemset and comparing it with the published one, beyond what counting it costs.
 _PER_ITEMSET = 2
+_LINES_WORTH_AN_INDEX = 100_000
 # Above this many lines, one query's result could pass PostgreSQL's limit on a value's size.
 _MOST_LINES_AT_ONCE = 20_000_000
 _BYTES_PER_LINE, _BYTES_PER_MINED_LINE = 100, 30
@@ -69,6 +70,10 @@ class Costs:
     def must_scan(self) -> bool:
         """Whether a refresh scans the table, however few baskets it wants."""
         return not (self.state.remembered.is_all or (self.is_indexed and self.is_item_indexed()))
+
+    @property
+    def is_scan_costly(self) -> bool:
+        return self._table_lines > _LINES_WORTH_AN_INDEX and self.must_scan
 
     @property
     def refreshable(self) -> float:

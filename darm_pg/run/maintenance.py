@@ -11,6 +11,7 @@ from darm_pg.models.window import Window
 from darm_pg.progress import step
 from darm_pg.reading import reader
 from darm_pg.reading.changes import Fetched
+from darm_pg.reading.index_advice import missing_indexes
 from darm_pg.results import segments
 from darm_pg.results.private.state import PrivateState
 from darm_pg.results.runs import Run
@@ -83,6 +84,8 @@ class Maintenance:
                 return Rebuild(f"{reason}, and reading everything was the quickest way to count them")
             where = "remembered baskets" if state.remembered.is_all else "table"
             self.run.mode, self.run.reason = "refresh", f"{reason}, so they were counted in the {where}"
+            if costs.is_scan_costly and (indexes := missing_indexes(self._snapshot, for_refreshes=True)):
+                self.run.reason += f". This index would spare it a scan: {indexes[0]}"
             self.run.baskets_read = update.refresh(chosen, self._window)
         return self._saved(update, state)
 

@@ -185,3 +185,17 @@ def test_a_new_process_finds_many_items_at_once(darm, dsn, conn):
     with darm_pg.connect(dsn) as cron:
         assert cron.run()[0].mode != "rebuild"
     assert_exact(conn, "m", table_baskets(conn), min_count=2)
+
+
+def test_a_refresh_that_scans_a_large_table_names_the_index(darm, conn):
+    conn.execute(
+        """CREATE TABLE lines AS SELECT n / 2 AS basket, (n % 7)::text AS item FROM generate_series(1, 110000) n;
+           CREATE INDEX ON lines (basket)"""
+    )
+    darm.create("m", **LINES, min_count=300)
+    fill(conn, [["1", "new"]] * 300)
+    reason, statement = darm.run()[0].reason.split(": ")
+    assert reason.endswith("counted in the table. This index would spare it a scan")
+    conn.execute(statement)
+    fill(conn, [["1", "newer"]] * 300)
+    assert darm.run()[0].reason.endswith("counted in the table")
