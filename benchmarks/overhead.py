@@ -138,13 +138,13 @@ def partitions(conn: Connection, darm: Client, dsn: str) -> None:
 
     darm.install()
     darm.compile()
+    conn.execute("SET synchronous_commit = off")
     conn.execute("CREATE TABLE parted (basket integer, item integer) PARTITION BY LIST (basket)")
     create = partial(darm.create, "parted", table="parted", basket="basket", item="item", min_count=10)
     print("| Partitions | `create`, s | Idle run, s | `drop`, s |\n|---|---|---|---|")
     for before, count in itertools.pairwise((0, *PARTITIONS)):
-        with conn.transaction():
-            for n in range(before, count):
-                conn.execute(f"CREATE TABLE part_{n} PARTITION OF parted FOR VALUES IN ({n})")
+        for n in range(before, count):
+            conn.execute(f"CREATE TABLE part_{n} PARTITION OF parted FOR VALUES IN ({n})")
         conn.execute(
             f"INSERT INTO parted SELECT n, unnest('{{1,2}}'::int[]) FROM generate_series({before}, {count - 1}) n"
         )
@@ -158,7 +158,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)
     only = parser.parse_args().only
-    settings = {"max_wal_size": "4GB", "shared_buffers": "512MB", "max_locks_per_transaction": "512"}
+    settings = {"max_wal_size": "4GB", "shared_buffers": "512MB"}
     for part in [parts[only]] if only else parts.values():
         with (
             PrivateServer(settings) as server,

@@ -112,14 +112,19 @@ $$;
 -- The log that the triggers should append to; NULL if a new one is due. A subscriber would lack a new table, so a log
 -- that is published is kept for as long as it has the columns.
 CREATE OR REPLACE FUNCTION darm.current_log(capture_id integer) RETURNS integer
-LANGUAGE sql STABLE AS $$
-    SELECT id FROM darm.wanted_columns(capture_id) wanted, (
-        SELECT * FROM darm.log l WHERE l.capture_id = current_log.capture_id AND feed_id IS NULL ORDER BY id DESC LIMIT 1
-    ) newest
-    WHERE CASE
-        WHEN wanted IS NULL OR wanted = columns AND index_level >= darm.wanted_index(newest.capture_id) THEN true
-        WHEN wanted <@ columns THEN EXISTS (
-            SELECT FROM pg_publication_tables WHERE (schemaname, tablename) = ('darm', 'log_' || id::text)) END
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    wanted jsonb := darm.wanted_columns(capture_id);
+    newest record;
+BEGIN
+    SELECT * INTO newest FROM darm.log l
+    WHERE l.capture_id = current_log.capture_id AND feed_id IS NULL ORDER BY id DESC LIMIT 1;
+    IF wanted IS NULL OR wanted = newest.columns AND newest.index_level >= darm.wanted_index(capture_id) THEN
+        RETURN newest.id;
+    END IF;
+    RETURN (SELECT newest.id FROM pg_publication_tables
+            WHERE wanted <@ newest.columns AND (schemaname, tablename) = ('darm', 'log_' || newest.id::text) LIMIT 1);
+END
 $$;
 
 -- The members of a capture's table, and the other tables that still have its triggers.

@@ -54,7 +54,6 @@ class Feed:
     def __init__(self, conn: Connection, tracked: Tracked, root: Member, members: list[Member]) -> None:
         self._conn, self.table, self.columns = conn, tracked.table, tracked.columns
         self.root, self.members = root, members
-        self._indexed: dict[frozenset[str], set[int]] = {}
 
     @classmethod
     def unattached(cls, conn: Connection, tracked: Tracked) -> Feed:
@@ -105,17 +104,21 @@ class Feed:
 
     def indexed(self, columns: Sequence[str]) -> set[int]:
         """The members that have a full index whose leading columns find the rows with given values."""
+        wanted = set(columns)
+        return {member for member, leading in self._indexes if set(leading[: len(wanted)]) == wanted}
+
+    @cached_property
+    def _indexes(self) -> list[tuple[int, list[str | None]]]:
+        """Each index's member and columns. An expression, or a column under another collation, is None."""
         query = """
-            SELECT i.indrelid FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid
-            WHERE i.indrelid = ANY (%(tables)s::oid[]) AND i.indisvalid AND i.indpred IS NULL
-              AND c.relam IN (SELECT oid FROM pg_am WHERE amname IN ('btree', 'hash'))
-              AND (SELECT count(DISTINCT a.attnum) FROM generate_series(0, least(i.indnkeyatts, %(count)s) - 1) n
-                   JOIN pg_attribute a ON (a.attrelid, a.attnum) = (i.indrelid, i.indkey[n])
-                   WHERE a.attname = ANY (%(columns)s) AND a.attcollation = i.indcollation[n]) = %(count)s"""
-        if (key := frozenset(columns)) not in self._indexed:
-            parameters = {"tables": [member.oid for member in self.members], "columns": list(key), "count": len(key)}
-            self._indexed[key] = {oid for (oid,) in self._conn.execute(query, parameters)}
-        return self._indexed[key]
+            SELECT indrelid, ARRAY(
+                SELECT (SELECT attname::text FROM pg_attribute
+                        WHERE (attrelid, attnum, attcollation) = (indrelid, indkey[n], indcollation[n]))
+                FROM generate_series(0, indnkeyatts - 1) n)
+            FROM pg_index WHERE indrelid = ANY (%s::oid[]) AND indisvalid AND indpred IS NULL
+              AND (SELECT (SELECT amname FROM pg_am WHERE oid = relam) FROM pg_class WHERE oid = indexrelid)
+                  IN ('btree', 'hash')"""
+        return self._conn.execute(query, [[member.oid for member in self.members]]).fetchall()
 
     def _estimated_rows(self, tables: Sequence[Member | SurveyedTable]) -> int:
         unanalyzed = [table.oid for table in tables if table.rows < 0]
