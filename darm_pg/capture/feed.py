@@ -49,7 +49,7 @@ class Backlog(NamedTuple):
 
 
 class Feed:
-    """With `slice_bytes`, a method gives its rows in ranges of pages: at least `fewest` for each table."""
+    """The rows that a table has now. Only a captured one also has changes."""
 
     def __init__(self, conn: Connection, tracked: Tracked, root: Member, members: list[Member]) -> None:
         self._conn, self.table, self.columns = conn, tracked.table, tracked.columns
@@ -83,16 +83,22 @@ class Feed:
         return Backlog(0, 0, self._estimated_rows(self.members))
 
     def present(self, slice_bytes: int | None = None, fewest: int = 1) -> list[Rows]:
+        """With `slice_bytes`, each member comes in ranges of pages, and in at least `fewest` of them."""
+        if slice_bytes is None:
+            return [Rows(self._rows_of(member.name), member=member.oid) for member in self.members]
+        query = """SELECT pg_relation_size(t) / current_setting('block_size')::integer, pg_table_size(t)
+                   FROM unnest(%s::oid[]) t"""
+        sizes = self._conn.execute(query, [[member.oid for member in self.members]]).fetchall()
         return [
-            rows._replace(member=member.oid)
-            for member in self.members
-            for rows in self._whole(member.name, slice_bytes, fewest)
+            Rows(self._rows_of(member.name, _on_pages(part)), size * len(part) // pages, member.oid)
+            for member, (pages, size) in zip(self.members, sizes, strict=True)
+            for part in _split(range(pages), min(slice_bytes * pages // max(1, size), -(-pages // fewest)))
         ]
 
-    def deleted(self, slice_bytes: int | None = None, fewest: int = 1) -> list[Rows]:
+    def deleted(self) -> list[Rows]:
         return []
 
-    def inserted(self, slice_bytes: int | None = None, fewest: int = 1) -> list[Rows]:
+    def inserted(self) -> list[Rows]:
         return []
 
     def union(self, parts: Sequence[Rows]) -> sql.Composable:
@@ -126,27 +132,9 @@ class Feed:
         guessed = scalar(self._conn, query, [_TYPICAL_ROW_BYTES, unanalyzed]) if unanalyzed else 0
         return int(guessed + sum(max(0, table.rows) for table in tables))
 
-    def _whole(self, table: Quoted, slice_bytes: int | None, fewest: int) -> list[Rows]:
+    def _rows_of(self, table: Quoted, condition: sql.Composable = _TRUE) -> sql.Composable:
         columns = joined([_typed(sql.Identifier(column.name), column) for column in self.columns])
-        query = sql.SQL("(SELECT {} FROM ONLY {} WHERE {})")
-        return [
-            Rows(query.format(columns, table, in_range), size)
-            for in_range, size in self._ranges(table, slice_bytes, fewest)
-        ]
-
-    def _ranges(
-        self, table: Quoted, most_bytes: int | None, fewest: int, pages: range | None = None
-    ) -> list[tuple[sql.Composable, int]]:
-        """Conditions that split a table, or some of its pages, into ranges; and each range's bytes on disk."""
-        if most_bytes is None:
-            return [(_on_pages(pages) if pages else _TRUE, 0)]
-        query = """SELECT pg_relation_size(t) / current_setting('block_size')::integer, pg_table_size(t)
-                   FROM CAST(%s AS regclass) t"""
-        ((all_pages, size),) = self._conn.execute(query, [str(table)]).fetchall()
-        pages = pages or range(all_pages)
-        step = max(1, min(most_bytes * all_pages // max(1, size), -(-len(pages) // fewest)))
-        parts = [pages[start : start + step] for start in range(0, len(pages), step)]
-        return [(_on_pages(part), size * len(part) // all_pages) for part in parts]
+        return sql.SQL("(SELECT {} FROM ONLY {} WHERE {})").format(columns, table, condition)
 
 
 class CapturedFeed(Feed):
@@ -167,57 +155,35 @@ class CapturedFeed(Feed):
             self._estimated_rows(survey.members),
         )
 
-    def deleted(self, slice_bytes: int | None = None, fewest: int = 1) -> list[Rows]:
-        parts = self._whole_tables(self._survey.departed, slice_bytes, fewest)
-        for one in self._survey.unseen:
-            parts += self._single_rows(one, "D", "old", slice_bytes, fewest) if one.deleted else []
-            parts += self._packed_rows(one, slice_bytes) if one.packed and one.log.has_columns else []
-        return parts
-
-    def inserted(self, slice_bytes: int | None = None, fewest: int = 1) -> list[Rows]:
-        parts = self._whole_tables(self._survey.joined, slice_bytes, fewest)
-        for one in self._survey.unseen:
-            parts += self._single_rows(one, "I", "new", slice_bytes, fewest) if one.inserted else []
-        return parts
-
-    def _whole_tables(self, tables: list[SurveyedTable], slice_bytes: int | None, fewest: int) -> list[Rows]:
-        return [rows for table in tables for rows in self._whole(Quoted(table.name), slice_bytes, fewest)]
-
-    def _single_rows(self, unseen: Unseen, kind: str, side: str, slice_bytes: int | None, fewest: int) -> list[Rows]:
-        log = unseen.log
+    def deleted(self) -> list[Rows]:
+        news = self._survey.unseen
         return [
-            Rows(self._logged(unseen, log.fields(side, self._names), in_range, log.is_change(kind, self._names)), size)
-            for in_range, size in self._ranges(log.table, slice_bytes, fewest, unseen.pages)
+            *(Rows(self._rows_of(Quoted(table.name))) for table in self._survey.departed),
+            *(self._single_rows(one, "D", "old") for one in news if one.deleted),
+            *(self._packed_rows(one) for one in news if one.packed and one.log.has_columns),
         ]
 
-    def _packed_rows(self, unseen: Unseen, slice_bytes: int | None) -> list[Rows]:
-        fields = unseen.log.fields("packed", self._names)
-        is_packed = sql.SQL("{} AND kind = 'P'").format(_on_pages(unseen.pages))
-        if slice_bytes is None:
-            return [Rows(self._logged(unseen, [sql.SQL("unnest({})").format(field) for field in fields], is_packed))]
-        query = sql.SQL("SELECT ctid::text, packed FROM {} WHERE {} AND {}")
-        found = self._conn.execute(query.format(unseen.log.table, is_packed, self._counts(unseen))).fetchall()
-        step, some = max(1, slice_bytes // _TYPICAL_ROW_BYTES), sql.SQL("unnest({}[{}:{}])")
+    def inserted(self) -> list[Rows]:
         return [
-            Rows(
-                self._logged(
-                    unseen,
-                    [some.format(field, start + 1, start + step) for field in fields],
-                    sql.SQL("ctid = {}").format(place),
-                ),
-                min(step, rows - start) * _TYPICAL_ROW_BYTES,
-            )
-            for place, rows in found
-            for start in range(0, rows, step)
+            *(Rows(self._rows_of(Quoted(table.name))) for table in self._survey.joined),
+            *(self._single_rows(one, "I", "new") for one in self._survey.unseen if one.inserted),
         ]
 
-    def _logged(self, unseen: Unseen, values: Sequence[sql.Composable], *conditions: sql.Composable) -> sql.Composable:
+    def _single_rows(self, unseen: Unseen, kind: str, side: str) -> Rows:
+        return self._logged(unseen, unseen.log.fields(side, self._names), unseen.log.is_change(kind, self._names))
+
+    def _packed_rows(self, unseen: Unseen) -> Rows:
+        values = [sql.SQL("unnest({})").format(field) for field in unseen.log.fields("packed", self._names)]
+        return self._logged(unseen, values, sql.SQL("kind = 'P'"))
+
+    def _logged(self, unseen: Unseen, values: Sequence[sql.Composable], is_of_kind: sql.Composable) -> Rows:
         columns = [
             _typed(value, column, _collation(column)) for value, column in zip(values, self.columns, strict=True)
         ]
+        condition = joined([_on_pages(unseen.pages), is_of_kind, self._counts(unseen)], " AND ")
         # OFFSET keeps a caller's filter, and our casts under it, away from the rows of other models and of markers.
-        return sql.SQL("(SELECT {} FROM {} WHERE {} OFFSET 0)").format(
-            joined(columns), unseen.log.table, joined([*conditions, self._counts(unseen)], " AND ")
+        return Rows(
+            sql.SQL("(SELECT {} FROM {} WHERE {} OFFSET 0)").format(joined(columns), unseen.log.table, condition)
         )
 
     def _counts(self, unseen: Unseen) -> sql.Composable:
@@ -230,6 +196,11 @@ class CapturedFeed(Feed):
 
 def _member(table: SurveyedTable) -> Member:
     return Member(table.oid, Quoted(table.name), table.kind, table.rows)
+
+
+def _split(pages: range, step: int) -> list[range]:
+    step = max(1, step)
+    return [pages[start : start + step] for start in range(0, len(pages), step)]
 
 
 def _on_pages(pages: range) -> sql.Composable:
