@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from itertools import islice
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from darm_pg.errors import DarmError
 from darm_pg.mining.baskets import Baskets
 from darm_pg.mining.occurrences import OwnerTally
-from darm_pg.mining.values import Values
 from darm_pg.native.arrays import Int64s, offsets_of
 from darm_pg.progress import step
-from darm_pg.queries.source_baskets import RUN_OR_LIVE, Question, source_baskets
+from darm_pg.queries.source_baskets import RUN_OR_LIVE, Batch, Question, source_baskets
 from darm_pg.queries.subject import Subject
 
 SegmentItemset: TypeAlias = tuple[str | None, Sequence[str]]
 
-_BASKETS_AT_ONCE = 30_000
 _NO_ITEM = 2**31 - 1
 
 
@@ -27,6 +24,7 @@ class Recount(NamedTuple):
     """For each itemset, in one group of baskets."""
 
     counts: Int64s
+    """Zeros if no conditions were given: the model has those counts."""
     spreads: Int64s
     """Zeros if no column was given."""
 
@@ -54,17 +52,20 @@ def recount(
     groups = range(max(len(conditions), 1))
     counts, spreads = ([OwnerTally(coding.itemsets, len(coding.keys)) for _ in groups] for _ in range(2))
     total, sizes, shared = 0, [0] * len(groups), 0
-    with source_baskets(subject, question) as rows:
-        for segments, is_first, owners, memberships, lines in _batches(rows):
-            baskets, numbers = coding.baskets(segments, lines), total + np.cumsum(is_first)
+    with source_baskets(subject, question) as batches:
+        for batch in batches:
+            baskets, numbers = coding.baskets(batch), total + np.cumsum(batch.is_first)
             for group in groups:
-                is_member = memberships >> group & 1 > 0
-                sizes[group] += int((is_member & is_first).sum())
-                is_member &= segments >= 0
-                counts[group].add(baskets.take(chosen := is_member & is_first), numbers[chosen])
-                spreads[group].add(baskets.take(chosen := is_member & (owners > 0)), owners[chosen])
-            total += int(is_first.sum())
-            shared += int((is_first & (memberships == 2 ** len(groups) - 1)).sum())
+                is_member = batch.memberships >> group & 1 > 0
+                sizes[group] += int((is_member & batch.is_first).sum())
+                is_member &= batch.segments >= 0
+                if conditions:
+                    counts[group].add(baskets.take(chosen := is_member & batch.is_first), numbers[chosen])
+                owned = np.flatnonzero(is_member & (batch.owners > 0))
+                owned = owned[np.argsort(batch.owners[owned], kind="stable")]
+                spreads[group].add(baskets.take(owned), batch.owners[owned])
+            total += int(batch.is_first.sum())
+            shared += int((batch.is_first & (batch.memberships == 2 ** len(groups) - 1)).sum())
     if not live and total != subject.baskets:
         raise DarmError(
             f"The source of model {subject.name!r} no longer has the baskets of its last run. {RUN_OR_LIVE}"
@@ -79,12 +80,6 @@ def recount(
 def spreads(subject: Subject, column: str, itemsets: Sequence[SegmentItemset], *, live: bool = False) -> list[int]:
     """For each itemset, how many distinct values the column has in the baskets that hold it."""
     return list(recount(subject, itemsets, spread=column, live=live).groups[0].spreads.tolist())
-
-
-def _batches(rows: Iterator[tuple[Any, ...]]) -> Iterator[tuple[Any, ...]]:
-    while batch := list(islice(rows, _BASKETS_AT_ONCE)):
-        *numbers, lines = zip(*batch, strict=True)
-        yield *map(np.array, numbers), lines
 
 
 class _Coding:
@@ -104,10 +99,9 @@ class _Coding:
         sizes = np.array([len(items) or 1 for _, items in distinct], np.int64)
         self.itemsets = Baskets(offsets_of(sizes), codes.astype(np.int32))
 
-    def baskets(self, segments: Int64s, arrays: Sequence[bytes]) -> Baskets:
+    def baskets(self, batch: Batch) -> Baskets:
         """Less the items that no itemset has."""
-        values, _ = Values.from_arrays(b"".join(arrays))
-        offsets = np.searchsorted(values.starts, offsets_of(np.fromiter(map(len, arrays), np.int64)), "right")
+        segments, offsets, values = batch.segments, batch.offsets, batch.items
         spellings, firsts = values.factorize(mostly_distinct=False)
         names = np.array([*(self.names.get(name, -1) for name in values.take(firsts).texts()), -1])[spellings]
         names, offsets = np.insert(names, offsets[:-1], _NO_ITEM), offsets + np.arange(len(offsets))

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import numpy as np
 import psycopg
 from psycopg import sql
 
@@ -14,10 +15,12 @@ from darm_pg.capture.interruption import interruption
 from darm_pg.capture.survey import survey
 from darm_pg.db.connection import Quoted, joined, rolled_back, scalar
 from darm_pg.errors import DarmError, UsageError
+from darm_pg.mining.values import Values
 from darm_pg.models.model import load_model
 from darm_pg.models.settings import Settings
 from darm_pg.models.source import Source
 from darm_pg.models.window import Window
+from darm_pg.native.arrays import Flags, Int64s, offsets_of
 from darm_pg.queries.subject import Subject, check_text
 from darm_pg.reading.plain import basket_columns, counted_lines
 from darm_pg.reading.undoing import Unrecoverable
@@ -43,10 +46,36 @@ _BY_OWNER = sql.SQL(
            FROM ({baskets}) parts WINDOW basket AS (PARTITION BY {basket})
        ) baskets"""
 )
-_COPY = sql.SQL(
-    """COPY (SELECT {segment}, is_first, owner::bigint, memberships, items FROM ({rows}) baskets {join} {order})
-       TO STDOUT (FORMAT binary)"""
+# Many baskets travel in one row, so that none becomes a Python object.
+_PACKETS = sql.SQL(
+    """COPY (
+           SELECT string_agg(int4send(segment::integer) || int4send(is_first::integer) || int4send(owner::integer)
+                             || int4send(memberships) || int4send(length(items)), ''), string_agg(items, '')
+           FROM (SELECT *, {segment} AS segment, row_number() OVER ({order} ROWS UNBOUNDED PRECEDING) / 1000 AS packet
+                 FROM ({rows}) baskets {join}) numbered
+           GROUP BY packet ORDER BY packet
+       ) TO STDOUT (FORMAT binary)"""
 )
+# The joins read all their rows, however few the planner expects. It also takes each basket's array for 8 kB, ten times
+# too much, and would spill them to disk long before memory is full.
+_SETTINGS = "SET LOCAL transaction_read_only = on; SET LOCAL enable_nestloop = off; SET LOCAL hash_mem_multiplier = 10"
+_BYTES_AT_ONCE = 8 << 20
+
+
+class Batch(NamedTuple):
+    """A row for each basket and each value that the column has in it."""
+
+    segments: Int64s
+    """Places in the question's segments, or −1."""
+    is_first: Flags
+    """Whether this is the first row of its basket."""
+    owners: Int64s
+    """The value's rank from 1, or 0 for NULL. No later batch has a lower rank."""
+    memberships: Int64s
+    """A bit for each condition that any of the basket's lines meets."""
+    offsets: Int64s
+    """Where each row's items start."""
+    items: Values
 
 
 class Question(NamedTuple):
@@ -58,12 +87,7 @@ class Question(NamedTuple):
 
 
 @contextmanager
-def source_baskets(subject: Subject, question: Question) -> Iterator[Iterator[tuple[Any, ...]]]:
-    """A row for each basket and each value that the column has in it, in order of those values:
-
-    its place in `segments`, or −1; whether this is the basket's first row; the value's rank from 1, or 0 for NULL;
-    a bit for each condition that any of its lines meets; and its items' names, in one or more `array_send`s.
-    """
+def source_baskets(subject: Subject, question: Question) -> Iterator[Iterator[Batch]]:
     conn = subject.conn
     query = "SELECT settings, source, window_edges FROM darm.counted_source WHERE model = %s"
     if not (row := conn.execute(query, [subject.name]).fetchone()):
@@ -76,11 +100,21 @@ def source_baskets(subject: Subject, question: Question) -> Iterator[Iterator[tu
             conditions=[check_text(condition) for condition in question.conditions],
             feeds=None if question.live else _feeds(subject),
         )
-        # The joins read all their rows, however few the planner expects.
-        conn.execute("SET LOCAL transaction_read_only = on; SET LOCAL enable_nestloop = off")
+        conn.execute(_SETTINGS)
         with conn.cursor().copy(_statement(source, lines, question)) as copy:
-            copy.set_types(["int8", "bool", "int8", "int4", "bytea"])
-            yield copy.rows()
+            yield _batches(copy.rows())
+
+
+def _batches(packets: Iterator[tuple[bytes, ...]]) -> Iterator[Batch]:
+    for first in packets:
+        heads, arrays = map(bytearray, first)
+        while len(arrays) < _BYTES_AT_ONCE and (packet := next(packets, None)):
+            heads += packet[0]
+            arrays += packet[1]
+        segments, is_first, owners, memberships, lengths = np.frombuffer(heads, ">i4").reshape(-1, 5).T.astype(np.int64)
+        items, _ = Values.from_arrays(bytes(arrays))
+        offsets = np.searchsorted(items.starts, offsets_of(lengths), "right")
+        yield Batch(segments, is_first > 0, owners, memberships, offsets, items)
 
 
 def _feeds(subject: Subject) -> dict[str, Feed] | None:
@@ -139,8 +173,8 @@ def _statement(source: Source, lines: sql.Composable, question: Question) -> sql
         kind = source.segment.type
         join = sql.SQL("LEFT JOIN unnest({}::text[]) WITH ORDINALITY wanted (name, place) ON typed_segment {} {}")
         join = join.format(list(question.segments), kind.equals, kind.cast(Quoted("wanted.name")))
-    return _COPY.format(
-        segment=Quoted("coalesce(place - 1, -1)" if source.segment else "0::bigint"),
+    return _PACKETS.format(
+        segment=Quoted("coalesce(place - 1, -1)" if source.segment else "0"),
         rows=(_BY_OWNER if has_owners else _WITHOUT_OWNERS).format(baskets=baskets, basket=basket),
         join=join,
         order=Quoted("ORDER BY value" if has_owners else ""),
