@@ -189,6 +189,7 @@ rule_page = _page(
 )
 
 # For darm.recommend. No item or partner that a list leaves out has a count above its cutoff.
+# `partners` are in the order of their weights; the spare ones are the next commonest, and no call reads them.
 partner_list = sa.Table(
     "partner_list",
     metadata,
@@ -196,7 +197,10 @@ partner_list = sa.Table(
     _key("item_id"),
     *(_required(name, sa.Integer) for name in ("segment_id", "count", "cutoff")),
     _required("name", sa.Text(collation="C")),
-    *(_required(name, ARRAY(sa.Integer)) for name in ("partners", "counts", "weights")),
+    *(
+        _required(name, ARRAY(sa.Integer))
+        for name in ("partners", "counts", "weights", "spare_partners", "spare_counts")
+    ),
     sa.Index("partner_list_name", sa.text("hashtextextended(name, model_id::bigint)"), "segment_id"),
 )
 
@@ -205,7 +209,7 @@ best_seller_list = sa.Table(
     metadata,
     _key("model_id"),
     _key("segment_id"),
-    *(_required(name, sa.Integer) for name in ("baskets", "frequent_line", "cutoff")),
+    *(_required(name, sa.Integer) for name in ("baskets", "cutoff")),
     _required("model", sa.Text),
     sa.Column("segment", sa.Text(collation="C")),
     *(_required(name, ARRAY(sa.Integer)) for name in ("item_ids", "counts")),

@@ -26,9 +26,9 @@ class Counts(NamedTuple):
     def mined(cls, dataset: Dataset, settings: Settings) -> Counts:
         """The items and frequent pairs of a model with these settings."""
         sizes = zip(dataset.items.segment_names, dataset.segment_baskets.tolist(), strict=True)
-        segments = [Segment(code, name, n, settings.lines(n).frequent) for code, (name, n) in enumerate(sizes)]
+        segments = [Segment(code, name, n) for code, (name, n) in enumerate(sizes)]
         items = Described(dataset.items.segments, dataset.items.names, dataset.item_counts.astype(np.int32))
-        lines = np.array([segment.frequent_line for segment in segments], np.int64)[items.segments]
+        lines = np.array([settings.lines(segment.baskets).frequent for segment in segments], np.int64)[items.segments]
         length = min(settings.max_length or 2, 2)
         goal = Goal(int(lines.min()), settings.max_itemsets, length, own_floors=lines[:, None])
         try:

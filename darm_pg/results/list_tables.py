@@ -15,8 +15,8 @@ from darm_pg.results.wire import elements, exchange, unpacked
 _ENTRIES_PER_STATEMENT = 200_000
 
 _LISTS = """
-    SELECT string_agg(int4send(id) || int4send(cutoff) || int4send(cardinality(counts)), ''),
-           string_agg(darm.elements_send({members}), ''), string_agg(darm.elements_send(counts), '')
+    SELECT string_agg(int4send(id) || int4send(cutoff) || int4send(cardinality({counts})), ''),
+           string_agg(darm.elements_send({members}), ''), string_agg(darm.elements_send({counts}), '')
     FROM unnest(%(ids)s) id, LATERAL (SELECT * FROM {table} WHERE (model_id, {key}) = (%(model)s, id) OFFSET 0) list"""
 _DELETE = """
     DELETE FROM {table} WHERE ctid = ANY (ARRAY(
@@ -27,6 +27,7 @@ class ListTable(NamedTuple):
     table: str
     key: str
     members: str
+    counts: str
 
     def load(self, conn: Connection, model_id: int, owners: Int32s, without_rows: Int32s | None = None) -> Lists:
         """`without_rows` are known to have empty lists, which spares looking for them."""
@@ -42,8 +43,8 @@ class ListTable(NamedTuple):
             exchange(conn, _DELETE.format_map(self._asdict()), model=model_id, ids=emptied)
 
 
-PARTNER_LISTS = ListTable("darm.partner_list", "item_id", "partners")
-BEST_SELLER_LISTS = ListTable("darm.best_seller_list", "segment_id", "item_ids")
+PARTNER_LISTS = ListTable("darm.partner_list", "item_id", "partners || spare_partners", "counts || spare_counts")
+BEST_SELLER_LISTS = ListTable("darm.best_seller_list", "segment_id", "item_ids", "counts")
 
 
 class Part(NamedTuple):

@@ -10,43 +10,46 @@ import numpy as np
 from darm_pg.db.connection import Connection
 from darm_pg.mining.baskets import inverse
 from darm_pg.native.arrays import Int32s
-from darm_pg.results.leaders import Entries, Length, Lists, merged, name_order
+from darm_pg.results.leaders import Entries, Length, Lists, in_order, merged, name_order, places
 from darm_pg.results.list_tables import BEST_SELLER_LISTS, PARTNER_LISTS, parts
 from darm_pg.results.names import as_json
 from darm_pg.results.wire import exchange
 
-# sql/35_recommend.sql reads the first 50 partners, and enough best-sellers for its largest cart and k together.
 PARTNERS = Length(shown=50, stored=80)
+# Enough for the largest cart and the largest k of sql/35_recommend.sql together.
 BEST_SELLERS = Length(shown=2000, stored=2200)
 
 
 _SAVE_PARTNERS = """
-    INSERT INTO darm.partner_list (model_id, item_id, segment_id, count, cutoff, name, partners, counts, weights)
+    INSERT INTO darm.partner_list
+        (model_id, item_id, segment_id, count, cutoff, name, partners, counts, weights, spare_partners, spare_counts)
     SELECT %(model)s, id, segment, count, cutoff, name,
-           (%(members)s)[first:last], (%(counts)s)[first:last], (%(weights)s)[first:last]
+           (%(members)s)[first:middle], (%(counts)s)[first:middle], (%(weights)s)[first:middle],
+           (%(members)s)[middle + 1:last], (%(counts)s)[middle + 1:last]
     FROM ROWS FROM (unnest(%(ids)s), unnest(%(segments)s), unnest(%(own_counts)s), unnest(%(cutoffs)s),
-                    json_array_elements_text(%(names)s::json), unnest(%(firsts)s), unnest(%(lasts)s))
-         list (id, segment, count, cutoff, name, first, last)
-    ON CONFLICT (model_id, item_id) DO UPDATE SET (count, cutoff, partners, counts, weights)
-        = (excluded.count, excluded.cutoff, excluded.partners, excluded.counts, excluded.weights)"""
+                    json_array_elements_text(%(names)s::json),
+                    unnest(%(firsts)s), unnest(%(middles)s), unnest(%(lasts)s))
+         list (id, segment, count, cutoff, name, first, middle, last)
+    ON CONFLICT (model_id, item_id) DO UPDATE
+    SET (count, cutoff, partners, counts, weights, spare_partners, spare_counts)
+        = (excluded.count, excluded.cutoff, excluded.partners, excluded.counts, excluded.weights,
+           excluded.spare_partners, excluded.spare_counts)"""
 _SAVE_BEST_SELLERS = """
     INSERT INTO darm.best_seller_list
-        (model_id, model, segment_id, segment, baskets, frequent_line, cutoff, item_ids, counts, names)
-    SELECT %(model)s, %(model_name)s, id, name, baskets, line, cutoff, (%(members)s)[first:last],
+        (model_id, model, segment_id, segment, baskets, cutoff, item_ids, counts, names)
+    SELECT %(model)s, %(model_name)s, id, name, baskets, cutoff, (%(members)s)[first:last],
            (%(counts)s)[first:last], ARRAY(SELECT %(item_names)s::jsonb ->> generate_series(first - 1, last - 1))
     FROM ROWS FROM (unnest(%(ids)s), json_array_elements_text(%(names)s::json), unnest(%(baskets)s),
-                    unnest(%(lines)s), unnest(%(cutoffs)s), unnest(%(firsts)s), unnest(%(lasts)s))
-         list (id, name, baskets, line, cutoff, first, last)
-    ON CONFLICT (model_id, segment_id) DO UPDATE SET (baskets, frequent_line, cutoff, item_ids, counts, names)
-        = (excluded.baskets, excluded.frequent_line, excluded.cutoff,
-           excluded.item_ids, excluded.counts, excluded.names)"""
+                    unnest(%(cutoffs)s), unnest(%(firsts)s), unnest(%(lasts)s))
+         list (id, name, baskets, cutoff, first, last)
+    ON CONFLICT (model_id, segment_id) DO UPDATE SET (baskets, cutoff, item_ids, counts, names)
+        = (excluded.baskets, excluded.cutoff, excluded.item_ids, excluded.counts, excluded.names)"""
 
 
 class Segment(NamedTuple):
     id: int
     name: str | None
     baskets: int
-    frequent_line: int
 
 
 class Described(NamedTuple):
@@ -58,7 +61,7 @@ class Described(NamedTuple):
 
 
 class Published(Protocol):
-    """A model's items and its frequent and semi-frequent pairs, as they are after the change."""
+    """A model's items and its frequent pairs, as they are after the change."""
 
     def describe(self, items: Int32s) -> Described: ...
 
@@ -75,7 +78,7 @@ class Change(NamedTuple):
     published_before: Int32s
     """Their old counts; 0 for those that were under the semi-frequent line, and so had no partners."""
     pairs: Entries
-    """The new counts of pairs, both ways round; 0 for one that is no longer published."""
+    """The new counts of pairs, both ways round; 0 for one that is not frequent."""
 
 
 def weights(together: Int32s, owner_counts: Int32s, partner_counts: Int32s) -> Int32s:
@@ -101,16 +104,19 @@ def _write_partners(conn: Connection, model_id: int, change: Change, published: 
     PARTNER_LISTS.delete_emptied(conn, model_id, stored, lists)
     for part in parts(lists):
         owners, partners = catalogue.code[part.ids], catalogue.code[part.members]
-        own_counts = catalogue.counts[owners]
+        rows = np.arange(len(owners)).repeat(part.lasts - part.firsts + 1)
+        own_weights = weights(part.counts, catalogue.counts[owners][rows], catalogue.counts[partners])
+        order = in_order(2 * rows + (places(rows) >= PARTNERS.shown), own_weights, catalogue.by_name[part.members])
         exchange(
             conn,
             _SAVE_PARTNERS,
-            **part._asdict(),
+            **part._replace(members=part.members[order], counts=part.counts[order])._asdict(),
+            weights=own_weights[order],
+            middles=np.minimum(part.lasts, part.firsts + PARTNERS.shown - 1),
             model=model_id,
             segments=catalogue.segments[owners],
-            own_counts=own_counts,
+            own_counts=catalogue.counts[owners],
             names=catalogue.names_as_json(owners),
-            weights=weights(part.counts, own_counts.repeat(part.lasts - part.firsts + 1), catalogue.counts[partners]),
         )
 
 
@@ -144,7 +150,6 @@ def _write_best_sellers(conn: Connection, model_id: int, model: str, change: Cha
             model_name=model,
             names=as_json([segment.name for segment in segments]),
             baskets=np.array([segment.baskets for segment in segments]),
-            lines=np.array([segment.frequent_line for segment in segments]),
             item_names=catalogue.names_as_json(catalogue.code[part.members]),
         )
 

@@ -21,7 +21,7 @@ class HitRates:
         segments, names, item_counts = counts.items
         segment_names = [segment.name for segment in counts.segments]
         self._case_count, self._item_count = len(cases), len(names)
-        by_name = name_order(names)
+        self._by_name = by_name = name_order(names)
         self._popularity = inverse(in_order(np.zeros_like(item_counts), item_counts, by_name), len(names))
 
         # A segment's best-sellers are one more list, with no weight, that each of its carts brings along.
@@ -55,12 +55,12 @@ class HitRates:
         candidates, candidate_of = np.unique(keys[is_outside], return_inverse=True)
         case, item, used = candidates >> 32, candidates & 0xFFFFFFFF, evidence.items[is_outside]
         is_hidden = item == self._hidden[case]
-        wins_ties = self._popularity[item] < self._popularity[self._hidden[case]]
+        by_name, by_sales = (order[item] < order[self._hidden[case]] for order in (self._by_name, self._popularity))
         rates = []
         for line in lines:
             scores = np.bincount(candidate_of, self._weights[used] * (self._entries.count[used] >= line))
             to_beat = np.bincount(case, scores * is_hidden)[case]
-            ahead = np.bincount(case, (scores > to_beat) | (scores == to_beat) & wins_ties)
+            ahead = np.bincount(case, (scores > to_beat) | (scores == to_beat) & np.where(scores, by_name, by_sales))
             rates.append(int((ahead[case[is_hidden]] < K).sum()) / self._case_count)
         return rates
 

@@ -17,18 +17,20 @@ CREATE TABLE darm.partner_list (
     partners integer[] NOT NULL,
     counts integer[] NOT NULL,
     weights integer[] NOT NULL,
+    spare_partners integer[] NOT NULL,
+    spare_counts integer[] NOT NULL,
     PRIMARY KEY (model_id, item_id)
 ) WITH (fillfactor = 80);
 CREATE INDEX partner_list_name ON darm.partner_list (hashtextextended(name, model_id), segment_id);
 ALTER INDEX darm.partner_list_name ALTER 1 SET STATISTICS 0;
 ALTER TABLE darm.partner_list ALTER name SET STATISTICS 0,
-    ALTER partners SET STATISTICS 0, ALTER counts SET STATISTICS 0, ALTER weights SET STATISTICS 0;
+    ALTER partners SET STATISTICS 0, ALTER counts SET STATISTICS 0, ALTER weights SET STATISTICS 0,
+    ALTER spare_partners SET STATISTICS 0, ALTER spare_counts SET STATISTICS 0;
 
 CREATE TABLE darm.best_seller_list (
     model_id integer,
     segment_id integer,
     baskets integer NOT NULL,
-    frequent_line integer NOT NULL,
     cutoff integer NOT NULL,
     model text NOT NULL,
     segment text COLLATE "C",
@@ -54,27 +56,31 @@ WITH item AS MATERIALIZED (
     SELECT model_id, counts[slot + 1] AS count,
            keys[(get_byte(members, at) - 128) * 128 + get_byte(members, at + 1)] & 4294967295 AS a,
            keys[(get_byte(members, at + 2) - 128) * 128 + get_byte(members, at + 3)] & 4294967295 AS b
-    FROM (SELECT model_id, sizes, starts, members || '' AS members, item_keys || '{}' AS keys, counts
-          FROM darm.itemset_page JOIN darm.count_page USING (model_id, segment_id, page) OFFSET 0) page,
+    FROM (SELECT model_id, sizes, starts, members || '' AS members, item_keys || '{}' AS keys, counts, frequent_line
+          FROM darm.itemset_page JOIN darm.count_page USING (model_id, segment_id, page)
+          JOIN darm.segment s (model_id, segment_id) USING (model_id, segment_id) OFFSET 0) page,
          generate_series(0, 63) slot, LATERAL (SELECT 2 * starts[slot + 1] AS at) first
-    WHERE get_byte(sizes, slot) = 2 AND counts[slot + 1] > 0
+    WHERE get_byte(sizes, slot) = 2 AND counts[slot + 1] >= frequent_line
 ), partner AS (
-    SELECT model_id, x, y.id, p.count, y.count AS own_count,
+    SELECT model_id, x, y.id, p.count, y.count AS own_count, y.name,
            row_number() OVER (PARTITION BY model_id, x ORDER BY p.count DESC, y.name) AS place
     FROM (SELECT model_id, count, unnest(ARRAY[a, b])::integer AS x, unnest(ARRAY[b, a])::integer AS id FROM pair) p
     JOIN item y USING (model_id, id)
 ), partner_lists AS (
     INSERT INTO darm.partner_list
-    SELECT x.model_id, x.id, segment_id, x.count, coalesce(max(p.count) FILTER (WHERE place = 81), 0), name,
-           (array_agg(p.id ORDER BY place))[1:80], (array_agg(p.count ORDER BY place))[1:80],
-           (array_agg((confidence * confidence / sqrt(sqrt(magnitude)) * 1e9::float8)::integer ORDER BY place))[1:80]
+    SELECT x.model_id, x.id, segment_id, x.count, coalesce(max(p.count) FILTER (WHERE place = 81), 0), x.name,
+           array_agg(p.id ORDER BY weight DESC, p.name) FILTER (WHERE place <= 50),
+           array_agg(p.count ORDER BY weight DESC, p.name) FILTER (WHERE place <= 50),
+           array_agg(weight ORDER BY weight DESC, p.name) FILTER (WHERE place <= 50),
+           (array_agg(p.id ORDER BY place))[51:80], (array_agg(p.count ORDER BY place))[51:80]
     FROM partner p JOIN item x ON (x.model_id, x.id) = (p.model_id, p.x), LATERAL (
         SELECT p.count / (x.count + 10::float8) AS confidence,
-               (1 << (32 - position(B'1' IN own_count::bit(32))))::float8 AS magnitude) terms
-    WHERE place <= 81 GROUP BY x.model_id, x.id, segment_id, x.count, name
+               (1 << (32 - position(B'1' IN own_count::bit(32))))::float8 AS magnitude) terms,
+        LATERAL (SELECT (confidence * confidence / sqrt(sqrt(magnitude)) * 1e9::float8)::integer AS weight) weighed
+    WHERE place <= 81 GROUP BY x.model_id, x.id, segment_id, x.count, x.name
 )
 INSERT INTO darm.best_seller_list
-SELECT s.model_id, s.id, baskets, frequent_line, coalesce(counts[2201], 0), m.name, s.name,
+SELECT s.model_id, s.id, baskets, coalesce(counts[2201], 0), m.name, s.name,
        ids[1:2200], counts[1:2200], names[1:2200]
 FROM (SELECT model_id, segment_id AS id, array_agg(id ORDER BY count DESC, name) AS ids,
              array_agg(count ORDER BY count DESC, name) AS counts, array_agg(name ORDER BY count DESC, name) AS names
@@ -82,42 +88,39 @@ FROM (SELECT model_id, segment_id AS id, array_agg(id ORDER BY count DESC, name)
 JOIN darm.segment s USING (model_id, id) JOIN darm.model m ON m.id = s.model_id"""
 
 # A function's result cannot gain a column, and dropping the function would take users' views with it. So the old one
-# stays under another name for as long as something depends on it. The new ones get their bodies from sql/.
+# stays under another name for as long as something depends on it. The new one gets its body from sql/.
 _FUNCTIONS = """
 DO $do$
 DECLARE
-    change record;
+    old text := 'darm.recommend(text, anycompatiblearray, integer)';
+    new text := 'darm.recommend(text, anycompatiblearray, integer, text, boolean)';
     given record;
 BEGIN
-    IF to_regprocedure('darm.recommend(text, anycompatiblearray, integer)') IS NULL THEN
+    IF to_regprocedure(old) IS NULL THEN
         RETURN;
     END IF;
-    FOR change IN
-        SELECT format('darm.%s(text, %s, integer)', name, cart) AS old,
-               format('darm.%s(text, %s, integer, text, boolean)', name, cart) AS new
-        FROM (VALUES ('recommend', 'anycompatiblearray'), ('recommend_for_texts', 'text[]')) f (name, cart)
-    LOOP
-        EXECUTE format('CREATE FUNCTION %s RETURNS TABLE (rank integer, item text, confidence float8, lift float8,
-                            count bigint, antecedent text[], score float8) LANGUAGE plpgsql AS ''BEGIN END''',
-                       change.new);
-        FOR given IN SELECT * FROM pg_proc, aclexplode(coalesce(proacl, acldefault('f', proowner)))
-                     WHERE oid = change.new::regprocedure AND grantee <> proowner LOOP
-            EXECUTE format('REVOKE ALL ON FUNCTION %s FROM %s', change.new,
-                           coalesce(nullif(given.grantee, 0)::regrole::text, 'PUBLIC'));
-        END LOOP;
-        FOR given IN SELECT * FROM pg_proc, aclexplode(proacl) WHERE oid = change.old::regprocedure LOOP
-            EXECUTE format('GRANT EXECUTE ON FUNCTION %s TO %s %s', change.new,
-                           coalesce(nullif(given.grantee, 0)::regrole::text, 'PUBLIC'),
-                           CASE WHEN given.is_grantable THEN 'WITH GRANT OPTION' END);
-        END LOOP;
-        INSERT INTO darm.granted (role_oid, role, privilege, object)
-        SELECT role_oid, role, privilege, 'ROUTINE ' || change.new
-        FROM darm.granted WHERE object = 'ROUTINE ' || change.old;
+    CREATE FUNCTION darm.recommend(text, anycompatiblearray, integer, text, boolean)
+    RETURNS TABLE (rank integer, item text, confidence float8, lift float8, count bigint, antecedent text[],
+                   score float8) LANGUAGE plpgsql AS 'BEGIN END';
+    FOR given IN SELECT * FROM pg_proc, aclexplode(coalesce(proacl, acldefault('f', proowner)))
+                 WHERE oid = new::regprocedure AND grantee <> proowner LOOP
+        EXECUTE format('REVOKE ALL ON FUNCTION %s FROM %s', new,
+                       coalesce(nullif(given.grantee, 0)::regrole::text, 'PUBLIC'));
     END LOOP;
+    -- The old function was of use only to those who could also call darm.recommend_for_texts.
+    FOR given IN SELECT * FROM pg_proc, aclexplode(proacl),
+                               LATERAL (SELECT coalesce(pg_get_userbyid(nullif(grantee, 0)), 'public') AS role) named
+                 WHERE oid = old::regprocedure
+                   AND has_function_privilege(role, 'darm.recommend_for_texts(text, text[], integer)', 'EXECUTE') LOOP
+        EXECUTE format('GRANT EXECUTE ON FUNCTION %s TO %I %s', new, given.role,
+                       CASE WHEN given.is_grantable THEN 'WITH GRANT OPTION' END);
+    END LOOP;
+    INSERT INTO darm.granted (role_oid, role, privilege, object)
+    SELECT role_oid, role, privilege, 'ROUTINE ' || new FROM darm.granted WHERE object = 'ROUTINE ' || old;
 
     ALTER FUNCTION darm.recommend(text, anycompatiblearray, integer) RENAME TO recommend_without_score;
     UPDATE darm.granted SET object = 'ROUTINE darm.recommend_without_score(text, anycompatiblearray, integer)'
-    WHERE object = 'ROUTINE darm.recommend(text, anycompatiblearray, integer)';
+    WHERE object = 'ROUTINE ' || old;
     CREATE OR REPLACE FUNCTION darm.recommend_without_score(model text, cart anycompatiblearray, k integer DEFAULT 10)
     RETURNS TABLE (rank integer, item text, confidence float8, lift float8, count bigint, antecedent text[])
     LANGUAGE sql STABLE ROWS 10 AS

@@ -54,7 +54,7 @@ def test_long_lists_with_many_ties_stay_exact(darm, conn, seed):
         rng.shuffle(names)
         return [["hub", *rng.choices(names, range(20, 240), k=rng.randint(1, 25))] for _ in range(count)]
 
-    create(darm, conn, baskets(150), min_count=1 + seed, max_length=2)
+    create(darm, conn, baskets(150), min_support=(support := Fraction(1 + seed, 130)), decrement=0.5, max_length=2)
     for change in (1, -1, 3, -40, -30, 25, -1, 1, -90, 2):
         if change > 0:
             oracle.fill(conn, baskets(change))
@@ -62,10 +62,14 @@ def test_long_lists_with_many_ties_stay_exact(darm, conn, seed):
             keys = [key for (key,) in conn.execute("SELECT DISTINCT basket FROM lines ORDER BY 1")]
             conn.execute("DELETE FROM lines WHERE basket = ANY (%s)", [rng.sample(keys, -change)])
         darm.run("m")
-        expected = Recommender(oracle.table_baskets(conn), 1 + seed)
+        expected = Recommender(now := oracle.table_baskets(conn), support * len(now))
         query = "SELECT x, r.* FROM unnest(%s::text[]) x, darm.recommend('m', ARRAY[x], 55) r ORDER BY x, rank"
         assert sorted(conn.execute(query, [["hub", *names]])) == sorted(
             (x, *row) for x in ["hub", *names] for row in expected.rows([x], 55)
+        )
+        cart = rng.sample(names, 20)
+        assert conn.execute("SELECT * FROM darm.recommend('m', %s, NULL)", [cart]).fetchall() == expected.rows(
+            cart, None
         )
 
 
@@ -138,11 +142,19 @@ def test_a_call_reads_as_little_of_a_large_model_whatever_the_statistics(darm, c
 
 def test_each_way_to_pass_a_cart(darm, conn):
     create(darm, conn, ["abc"] * 3 + ["d"] * 3, min_count=1)
-    for literal in ("'{a,b,unknown}'", "ARRAY['a', 'b', 'a', NULL]", "'{{a},{b}}'", "'{a,b}'::varchar(3)[]"):
+    for literal in (
+        "'{a,b,unknown}'",
+        "ARRAY['a', 'b', 'a', NULL]",
+        "'{{a},{b}}'",
+        "'{a,b}'::varchar(3)[]",
+        "'{a,b}'::char(3)[]",
+    ):
         assert items(conn, literal) == ["c"]
     for placeholder in ("%s", "%t", "%b"):
         assert items(conn, placeholder, ["a", "b", "unknown"]) == ["c"]
     assert items(conn, """'{a,b}'::text[] COLLATE "POSIX\"""") == ["c"]
+    for odd in ("'[5:5]={a}'::text[]", "'{{a}}'", """'{a}'::text[] COLLATE "POSIX\""""):
+        assert items(conn, odd) == items(conn, "'{a}'") == ["b", "c"]
     conn.execute("PREPARE page AS SELECT item FROM darm.recommend('m', $1, 1)")
     assert conn.execute("EXECUTE page ('{a,b}')").fetchall() == [("c",)]
     for empty in ("'{}'", "NULL", "'{unknown}'", "'{d}'", "'{a,b,c}'", "'{a}', 0"):
@@ -161,6 +173,7 @@ def test_each_way_to_pass_a_cart(darm, conn):
         ("uuid", KEY, "0" + KEY[1:], [UUID(KEY), KEY.upper()], [7, "x"]),
         ("date", "2024-02-01", "2024-03-01", [date(2024, 2, 1), "2024-2-1"], [date(2024, 1, 2), "never"]),
         ("timestamptz", "2024-02-01 00:00+00", "infinity", [datetime(2024, 2, 1, tzinfo=UTC)], [7]),
+        ("boolean", "true", "false", [True, "t"], [7]),
         ("size", "S", "M", ["S"], ["XL"]),
         ("text COLLATE caseless", "Tea", "Milk", ["Tea", "TEA"], ["Te"]),
     ],
@@ -223,19 +236,21 @@ def test_errors(darm, conn):
             darm.recommend(*arguments)
 
 
-def test_an_app_gets_recommendations_and_its_casts_run_as_itself(darm, conn, dsn):
+def test_an_app_gets_recommendations_and_its_casts_never_run_as_the_owner(darm, conn, dsn):
     with accounts(dsn) as account:
         app = account("app")
-        create(darm, conn, [[app.name, "b"], ["c"]], min_count=1)
+        create(darm, conn, [[app.name, "b"], ["c"], ["me", "d"], [conn.info.user, "e"]], min_count=1)
         darm.grant(app.name, "app")
         with darm_pg.connect(app.dsn) as client:
-            assert [row.item for row in client.recommend("m", ["b"])] == [app.name, "c"]
+            assert [row.item for row in client.recommend("m", ["b"], 2)] == [app.name, "c"]
             with pytest.raises(darm_pg.UsageError, match="no model named"):
                 client.recommend("x", ["b"])
         with psycopg.connect(app.dsn) as session:
             session.execute(
                 """CREATE TYPE pg_temp.me AS ENUM ('me');
                    CREATE FUNCTION pg_temp.name_of(pg_temp.me) RETURNS text LANGUAGE sql AS 'SELECT current_user::text';
-                   CREATE CAST (pg_temp.me AS text) WITH FUNCTION pg_temp.name_of(pg_temp.me)"""
+                   CREATE CAST (pg_temp.me AS text) WITH FUNCTION pg_temp.name_of(pg_temp.me) AS IMPLICIT;
+                   CREATE FUNCTION pg_temp.names_of(pg_temp.me[]) RETURNS text[] RETURN ARRAY[current_user::text];
+                   CREATE CAST (pg_temp.me[] AS text[]) WITH FUNCTION pg_temp.names_of(pg_temp.me[]) AS IMPLICIT"""
             )
-            assert items(session, "'{me}'::pg_temp.me[]") == ["b"]
+            assert items(session, "'{me}'::pg_temp.me[]") == ["d"]

@@ -27,7 +27,7 @@ class Recommender:
             for y in self.partners[x].keys() - set(cart):
                 evidence[y][x] = self.weight(x, y)
         rows = []
-        for y in sorted(evidence, key=lambda y: (-sum(evidence[y].values()), -self.counts[y], y)):
+        for y in sorted(evidence, key=lambda y: (-sum(evidence[y].values()), y)):
             x = max(evidence[y], key=evidence[y].get)
             z = self.partners[x][y]
             lift = self.n * z / (self.counts[x] * self.counts[y])
