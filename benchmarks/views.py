@@ -137,6 +137,7 @@ def segments(b: Bench, size: int) -> None:
     columns = ("Build and itemsets, whole", "In segments", "Time per itemset", "Run, segment alone", "Run, in segments")
     heading("--segment", "Source", *columns)
     stores = _LEVELS["types"] | {"table": "flat", "segment": "store", "min_support": "1%", "min_count": 10}
+    stores |= {"max_length": 3}
     with_segments(b, "Complete Journey's stores", stores, "store = 367", "store = 367 AND order_id % 100 = {}".format)
     tables.load_lines(b.conn, "made", quest.generate(size, items=50, patterns=100, basket_size=5, seed=7))
     b.conn.execute(

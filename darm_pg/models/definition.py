@@ -53,7 +53,7 @@ def search_path_setting(search_path: Sequence[Quoted]) -> sql.Composed:
 
 def current_view(conn: Connection, name: Quoted) -> View | None:
     digests = conn.execute(_VIEW_DIGESTS, [name]).fetchone()
-    return View(name, *digests) if digests else None
+    return View(name, digests[:1], digests[1]) if digests else None
 
 
 def definition_print(conn: Connection, source: Source, model: str) -> str | None:

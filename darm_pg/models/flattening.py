@@ -21,6 +21,7 @@ Columns: TypeAlias = dict[str, str]
 Scope: TypeAlias = dict[str, Columns]
 """By the name that a query gives to each thing in its FROM."""
 
+_MOST_RESTORES = 4
 _ONE_LINE_EACH = "Give the view a row for each line; darm-pg groups them by --basket, and counts a repeated item once."
 _AS_A_TABLE = "Keep its rows in a table of your own, and mine that."
 _CLAUSES = {
@@ -87,7 +88,6 @@ class Flattened:
             [view.oid],
         ).fetchall()
         self.search_path += [Quoted(schema) for schema in schemas if schema not in self.search_path]
-        self.views += filter(None, [current_view(self.conn, view.name)])
         self._refuse_any(_CLAUSES, printed.words(definition))
         self._refuse_any(_FLAGS, tree)
         self._check_row_security(view, rule)
@@ -96,7 +96,25 @@ class Flattened:
             self.refuse(
                 "an operator that another hides", "Write the comparison itself, not IS DISTINCT FROM, NULLIF or CASE."
             )
+        self.views.append(self._recognisable(view.name))
         return dict(self._query(query))
+
+    def _recognisable(self, name: Quoted) -> View:
+        """A restore parses what was printed, and some things, such as IN on a varchar, then print otherwise."""
+        view = current_view(self.conn, name)
+        assert view
+        with probing(self.conn):
+            for restores in range(_MOST_RESTORES):
+                definition = Quoted(scalar(self.conn, "SELECT pg_get_viewdef(%s::regclass)", [name]))
+                name = Quoted(f"pg_temp.darm_restored_{restores}")
+                use_search_path(self.conn, self.search_path)
+                self.conn.execute(sql.SQL("CREATE VIEW {} AS {}").format(name, definition))
+                use_search_path(self.conn, ())
+                restored = current_view(self.conn, name)
+                if not restored or restored.printed[0] in view.printed:
+                    break
+                view = view._replace(printed=view.printed + restored.printed)
+        return view
 
     def _reprinted(self, query: sql.Composable) -> tuple[str, list[str]]:
         """The query and its functions. In a subquery, every version of PostgreSQL prints columns with their table."""

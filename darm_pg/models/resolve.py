@@ -17,7 +17,7 @@ from darm_pg.models.drafting import Draft, Named
 from darm_pg.models.filters import Filter, resolve_filter
 from darm_pg.models.model import Model
 from darm_pg.models.settings import Settings
-from darm_pg.models.source import Source, ValueType
+from darm_pg.models.source import Source, ValueType, View
 
 _NAMING_ROWS = {
     *("table", "basket", "item", "items", "where", "header", "header_key", "header_where"),
@@ -60,7 +60,7 @@ def _is_unchanged(conn: Connection, settings: Settings, before: Model) -> bool:
     with rolled_back(conn):
         pin_settings(conn)
         try:
-            is_unchanged = all(view == current_view(conn, view.view) for view in source.views) and all(
+            is_unchanged = all(view.is_still(current_view(conn, view.view)) for view in source.views) and all(
                 find_column(conn, find_relation(conn, table, ""), column.name, "") == column
                 for table, columns in source.tracked
                 for column in columns
@@ -87,7 +87,10 @@ def _resolved(conn: Connection, settings: Settings, before: Model | None, time_z
     excluded = tuple(sorted({_item_name(conn, name, source.item_type) for name in settings.exclude}))
     source = source._replace(excluded=excluded)
     if before and before.source.has_rows_of(as_before := source._replace(search_path=before.source.search_path)):
-        source = as_before
+        is_still = len(source.views) == len(before.source.views) and all(
+            map(View.is_still, before.source.views, source.views)
+        )
+        source = before.source if is_still else as_before
     names: dict[str, Any] = {
         "table": table.relation.name,
         "where": table.filter and table.filter.expression,

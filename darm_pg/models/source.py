@@ -108,13 +108,13 @@ class Table(NamedTuple):
 
 class View(NamedTuple):
     view: Quoted
-    printed: str
-    """A digest of its definition, which outlasts a dump and a restore."""
-    stored: str | None = None
-    """One of its parsed form and the names in it, which outlasts changes that only make it print differently."""
+    printed: tuple[str, ...]
+    """Digests of its definition: as it is printed now, and then after each restore from a dump that changes that."""
+    stored: str
+    """One of its parsed form and the names in it, which outlasts other changes that only make it print differently."""
 
-    def is_still(self, other: View | None) -> bool:
-        return other is not None and (self.printed == other.printed or self.stored == other.stored)
+    def is_still(self, now: View | None) -> bool:
+        return bool(now and now.view == self.view and (now.printed[0] in self.printed or now.stored == self.stored))
 
 
 class Source(NamedTuple):

@@ -187,6 +187,19 @@ def test_a_view_that_only_prints_differently_goes_on(darm, conn):
         darm.run()
 
 
+def test_a_view_that_is_made_again_from_its_dump_goes_on(darm, conn):
+    conn.execute(SHOP)
+    define(conn, f"SELECT order_id, p.name FROM {SOLD} JOIN kinds k ON k.id = kind AND k.name IN ('kind 1', 'kind 2')")
+    darm.create("m", **VIEW)
+    printed = set()
+    for _ in range(3):
+        printed.add(definition := scalar(conn, "SELECT pg_get_viewdef('sales')"))
+        conn.execute(f"DROP VIEW sales; CREATE VIEW sales AS {definition}")
+        assert darm.run()[0].mode == "idle"
+        assert darm.alter("m", item="ITEM").run.baskets_read == 0
+    assert len(printed) > 1
+
+
 def test_an_enum_as_text(darm, conn):
     conn.execute(
         f"""{SHOP}; CREATE TYPE size AS ENUM ('small', 'large'); ALTER TABLE products ADD size size DEFAULT 'small';
