@@ -20,6 +20,7 @@ from darm_pg.models.catalog import (
     key_type,
     value_type,
 )
+from darm_pg.models.failing import can_fail
 from darm_pg.models.filters import Filter
 from darm_pg.models.graph import Graph, expression, view_graph
 from darm_pg.models.settings import Settings
@@ -140,13 +141,15 @@ class Draft:
         return key
 
     def _expression(self, chosen: _Chosen, kind: ValueType, *, is_array: bool = False) -> Expression:
-        return expression(self._graph.columns.get(chosen.column.name) or _reference(chosen), kind, is_array=is_array)
+        text = self._graph.columns.get(chosen.column.name) or _reference(chosen)
+        types = {Reference(t.alias, column.name): column.base_type for t in self._graph.tables for column in t.columns}
+        return expression(text, kind, is_array=is_array)._replace(can_fail=can_fail(text, types))
 
     def _item_expression(self) -> Expression:
         column = self._item.column
         if self._settings.items and column.base_type in JSON_TYPES:
             whole = self._expression(self._item, ValueType(Quoted("text")), is_array=True)
-            return whole._replace(sql=Quoted(json_elements(whole.sql).as_string()))
+            return whole._replace(sql=Quoted(json_elements(whole.sql).as_string()), can_fail=True)
         element = element_type(self._conn, column.base_type)
         if bool(element) != bool(self._settings.items):
             fix = "Use --items, without --basket." if element else "Use --basket and --item."

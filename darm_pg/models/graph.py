@@ -125,9 +125,9 @@ class _Tree:
         return reference.sql if reference and is_same else text
 
     def _find_columns(self, text: str) -> None:
-        if printed.has_keyword(text, "SELECT"):
+        if "SELECT" in printed.tokens(text):
             self._flat.refuse("a subquery in a column or a condition", "Use a join, or a LEFT JOIN to a unique key.")
-        if printed.has_keyword(text, "OVER"):
+        if "OVER" in printed.tokens(text):
             self._flat.refuse("a window function", "Compute each column from the joined row alone.")
         for reference in printed.references(text):
             if reference.alias not in self._joined:
@@ -190,9 +190,11 @@ class _Tree:
             compared = key_type(self._conn, self._described(equality.left), self._described(equality.right))
         except UsageError:
             return None
-        if equality.operator not in ("=", compared.equals) or printed.has_keyword(condition, "COLLATE"):
+        if equality.operator not in ("=", compared.equals) or "COLLATE" in printed.tokens(condition):
             return None
-        return Link(expression(own, compared), expression(other, compared))
+        return Link(
+            *(expression(side, compared)._replace(can_fail=not printed.as_reference(side)) for side in (own, other))
+        )
 
     def _described(self, text: str) -> Column:
         with self._conn.transaction(force_rollback=True):

@@ -30,21 +30,21 @@ class Equality(NamedTuple):
 
 def _outermost(text: str) -> list[re.Match[str]]:
     """The tokens that no parenthesis or bracket encloses."""
-    tokens, depth = [], 0
+    found, depth = [], 0
     for token in _TOKEN.finditer(text):
         depth -= token[0] in (")", "]")
         if depth == 0:
-            tokens.append(token)
+            found.append(token)
         depth += token[0] in ("(", "[")
-    return tokens
+    return found
 
 
 def words(text: str) -> list[str]:
     return [token[0] for token in _outermost(text)]
 
 
-def has_keyword(text: str, keyword: str) -> bool:
-    return keyword in _TOKEN.findall(text)
+def tokens(text: str) -> list[str]:
+    return _TOKEN.findall(text)
 
 
 def split(text: str, separator: str) -> list[str]:
@@ -78,9 +78,9 @@ def conjuncts(condition: str) -> list[str]:
 
 
 def equality(condition: str) -> Equality | None:
-    tokens = _outermost(condition)
-    if {"ANY", "ALL", "CASE", "OR", "NOT", "IS"}.isdisjoint(token[0] for token in tokens):
-        for token in tokens:
+    outermost = _outermost(condition)
+    if {"ANY", "ALL", "CASE", "OR", "NOT", "IS"}.isdisjoint(token[0] for token in outermost):
+        for token in outermost:
             if token[0] in ("=", "OPERATOR") and (operator := _EQUALS.match(condition, token.start())):
                 return Equality(bare(condition[: operator.start()]), operator[0], bare(condition[operator.end() :]))
     return None

@@ -67,6 +67,8 @@ class Expression(NamedTuple):
     type: ValueType
     """For an array, that of its elements."""
     is_array: bool = False
+    can_fail: bool = False
+    """Whether some row might make it raise an error, as a division or a cast can."""
 
     @property
     def aliases(self) -> set[str]:
@@ -155,8 +157,10 @@ class Source(NamedTuple):
     @property
     def fallible(self) -> list[Quoted]:
         """The filters and computed values, any of which can raise an error on a row."""
-        values = filter(None, [*self.conditions, *self.keys, self.item, self.time, self.segment, self.value])
-        return [table.filter for table in self.tables if table.filter] + [v.sql for v in values if not v.column]
+        values = [one for one in (*self.keys, self.item, self.time, self.segment, self.value) if one and one.can_fail]
+        return [table.filter for table in self.tables if table.filter] + [
+            one.sql for one in (*self.conditions, *values)
+        ]
 
     def option_naming(self, table: str) -> str | None:
         return None if self.views else "--table" if table == self.name else "--header"
@@ -178,9 +182,9 @@ class Source(NamedTuple):
     def in_segment(self, name: str) -> Source:
         """One segment's rows, as a source without segments."""
         assert self.segment
-        own, reads, kind, _ = self.segment
+        own, reads, kind, *_ = self.segment
         test = sql.SQL("{} {} {}").format(kind.cast(own), kind.equals, kind.cast(sql.Literal(name)))
-        condition = Expression(Quoted(test.as_string()), reads, BOOLEAN)
+        condition = Expression(Quoted(test.as_string()), reads, BOOLEAN, can_fail=self.segment.can_fail)
         return self._replace(segment=None, conditions=(*self.conditions, condition))
 
     def to_json(self) -> Any:

@@ -53,7 +53,7 @@ class PartQueries:
         columns = [sql.SQL("{} AS {}").format(one.sql, name) for name, one in self.columns.items()]
         required = [name for name in self.columns if name not in ("item", "time", "value")]
         # A condition may be what keeps an expression from failing, so it must be applied first.
-        is_computed = any(not one.column for name, one in self.columns.items() if name in (*required, "time"))
+        fence = " OFFSET 0" if any(one.can_fail for one in self.columns.values()) else ""
         return sql.SQL(
             """SELECT * FROM (WITH {steps} SELECT {columns} FROM {sources} WHERE {conditions}{fence}) joined
                WHERE {required}"""
@@ -62,7 +62,7 @@ class PartQueries:
             columns=joined([*columns, *[Quoted(also)] * bool(also)]),
             sources=joined(sources, " "),
             conditions=all_of([one.sql for one in part.conditions]),
-            fence=Quoted(" OFFSET 0" if is_computed or (part.is_array and part.item and not part.item.column) else ""),
+            fence=Quoted(fence),
             required=all_of([Quoted(f"{name} IS DISTINCT FROM NULL") for name in required + ["item"] * part.is_array]),
         )
 
@@ -152,7 +152,7 @@ class PartQueries:
 
     def home_of(self, expression: Expression) -> TableQueries | None:
         """The table whose own rows decide the expression wherever it is not NULL."""
-        if len(expression.aliases) != 1:
+        if len(expression.aliases) != 1 or (expression.can_fail and len(self._tables) > 1):
             return None
         own = self._tables[expression.reads[0].alias]
         return own if expression.column or own.table.join != "left" else None

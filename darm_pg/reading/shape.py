@@ -100,6 +100,11 @@ def _reading(aliases: set[str], expressions: Iterable[Expression | None]) -> tup
     return tuple(one for one in expressions if one and one.aliases & aliases)
 
 
+def _can_fail(expressions: Iterable[Expression | None]) -> bool:
+    """Such an expression must wait until every join has dropped the rows that the view does not have."""
+    return any(one.can_fail for one in expressions if one)
+
+
 def _cut(part: Part, aliases: set[str]) -> tuple[Part, Part]:
     """The part without these tables and the conditions on them, and what was cut off."""
     cut = Part(tuple(table for table in part.tables if table.alias in aliases), _reading(aliases, part.conditions))
@@ -119,6 +124,7 @@ def _without_heads(whole: Part, top: Table) -> tuple[Part, Part] | None:
     moved = _reading(aliases, [whole.time, whole.segment])
     if (
         top.join == "left"
+        or (top.join == "inner" and _can_fail([*whole.keys, whole.item, whole.time, whole.segment, whole.value]))
         or _reading(aliases, [whole.item, whole.value, *_on(lines)])
         or any(one.aliases - aliases for one in (*basket, *moved, *heads.conditions, *_on(heads)))
     ):
@@ -142,7 +148,7 @@ def _without_lookup(whole: Part) -> tuple[Part, Part] | None:
     needed = (whole.item, *links, *lookup.conditions, *_on(lookup))
     outside = {reference for one in needed for reference in one.reads if reference.alias not in aliases}
     others = [*whole.keys, whole.time, whole.segment, whole.value, *_on(lines)]
-    if not aliases or whole.is_array or len(outside) != 1 or _reading(aliases, others):
+    if not aliases or whole.is_array or len(outside) != 1 or _reading(aliases, others) or _can_fail(others):
         return None
     (reference,) = outside
     column = whole.root.column(reference.column)

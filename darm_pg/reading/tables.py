@@ -82,7 +82,7 @@ class TableQueries:
 
     def where(self, rows: Query, tested: Sequence[Expression], condition: Query) -> Query:
         # The filter may be what keeps an expression from failing, so it must be applied first.
-        fence = Quoted("" if all(one.column for one in tested) else " OFFSET 0")
+        fence = Quoted(" OFFSET 0" if any(one.can_fail for one in tested) else "")
         return sql.SQL("SELECT * FROM ({}{}) {} WHERE {}").format(rows, fence, self.alias, condition)
 
     def logged(self) -> list[Weighted]:

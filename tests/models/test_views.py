@@ -48,6 +48,8 @@ ACCEPTED = {
     "json": f"SELECT order_id, names ->> 'en' FROM {SOLD} WHERE names ? 'en' AND name LIKE '%' AND name <> 'o''a.b'",
     "case": f"SELECT order_id, CASE p.kind WHEN 1 THEN p.name ELSE k.name END FROM {SOLD} JOIN kinds k ON k.id = kind",
     "a guarded cast": f"SELECT code::integer, name FROM {ORDERED} WHERE code ~ '^[0-9]+$'",
+    "a cast that a join guards": """SELECT code::integer, 100 / (order_id % 9 + order_id / 99) FROM lines
+        JOIN orders o ON o.id = order_id WHERE code <> 'none'""",
     "a missing row": "SELECT order_id, product FROM lines LEFT JOIN products p ON p.id = product WHERE p.id IS NULL",
     "a constant where a row is missing": """SELECT order_id, coalesce(p.mark, product::text) FROM lines
         LEFT JOIN (SELECT id, 'known' AS mark FROM products WHERE kind < 3) p ON p.id = product""",
