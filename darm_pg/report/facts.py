@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from psycopg.rows import namedtuple_row
 
-from darm_pg.errors import DarmError, UsageError
+from darm_pg.errors import DarmError
 from darm_pg.managing import health
 from darm_pg.progress import step
 from darm_pg.queries.subject import Subject, percent
@@ -62,16 +62,14 @@ class _Segment:
 
 
 class Facts:
-    def __init__(self, subject: Subject, limit: int, segment: str | None, spread: str | None) -> None:
-        self._subject, self._limit, self._spread = subject, limit, spread
+    def __init__(self, subject: Subject, limit: int, segment: str | None) -> None:
+        self._subject, self._limit = subject, limit
         self._parameters: dict[str, Any] = {"model": subject.name, "segment": segment}
         self._places: dict[str, int] = defaultdict(count().__next__)
         self._labels: dict[str, str | None] = {}
         self._segments = {name: _Segment(name, baskets, line) for name, baskets, line in self._rows(_SEGMENTS)}
-        if segment is not None and not self._segments:
-            raise UsageError(f"Model {subject.name!r} has no segment {segment!r}. The view darm.segments lists them.")
 
-    def gather(self) -> dict[str, Any]:
+    def gather(self, spread: str | None, live: bool) -> dict[str, Any]:
         subject = self._subject
         [status] = health.read_statuses(subject.conn, [subject.name])
         [(source, segment_column, value_column, now)] = self._rows(_MODEL)
@@ -80,7 +78,13 @@ class Facts:
         step("Reading pairs and larger combinations")
         sizes = dict(self._rows(_SIZES))
         self._parameters["longest"] = _longest(sizes, self._limit)
-        self._read_findings()
+        findings = self._read_findings()
+        if spread is not None:
+            from darm_pg.queries.recounting import spreads  # Imported here, since it needs NumPy.
+
+            counts = spreads(subject, spread, [(finding.segment, finding.items) for finding in findings], live=live)
+            for finding, customers in zip(findings, counts, strict=True):
+                finding.row.append(customers)
         step("Comparing the latest runs")
         self._read_changes()
         # A page for one segment gives away no figure of the others.
@@ -96,7 +100,7 @@ class Facts:
             "source": source,
             "segment_column": segment_column,
             "value_column": value_column,
-            "spread_column": self._spread,
+            "spread_column": spread,
             "thresholds": " ".join(f"{option} {value}" for option, value in thresholds.items() if value),
             "min_confidence": percent(subject.min_confidence),
             "max_length": subject.max_length,
@@ -123,7 +127,8 @@ class Facts:
             self._segments[segment].items.append((self._places[item], baskets, value))
             self._labels[item] = label
 
-    def _read_findings(self) -> None:
+    def _read_findings(self) -> list[_Finding]:
+        """Returns those that the page has room for."""
         place = self._places.__getitem__
         pairs = [
             _Finding(extra, segment, [a, b], [place(a), place(b), z]) for segment, a, b, z, extra in self._rows(_PAIRS)
@@ -132,14 +137,17 @@ class Facts:
             _Finding(extra, segment, left + right, [list(map(place, left)), list(map(place, right)), x, y, z])
             for segment, left, right, x, y, z, extra in self._rows(_LARGER)
         ]
+        kept = []
         for kind, findings in (("pairs", pairs), ("larger", larger)):
             ranked = _ranked(findings, self._limit)
+            kept += ranked[: self._limit]
             for finding in ranked[: self._limit]:
                 self._segments[finding.segment].findings[kind].append(finding.row)
             for finding in ranked[self._limit :]:
                 self._segments[finding.segment].left_out[kind].update(map(place, finding.items))
             for segment, total in Counter(finding.segment for finding in findings).items():
                 self._segments[segment].totals[kind] = total
+        return kept
 
     def _read_changes(self) -> None:
         """An itemset that crosses the line takes several rules with it. The most confident stands for them all."""

@@ -57,3 +57,23 @@ def test_a_page_for_one_segment_holds_nothing_of_the_others(opened, darm, file):
     assert not any(word in file.read_text("utf-8") for word in ("Leeds", "caviar", '"baskets":50'))
     with pytest.raises(UsageError, match="segment 'Hull'"):
         darm.report("m", file, segment="Hull")
+
+
+def test_customers_tell_a_finding_from_one_customers_habit(opened):
+    page = opened(spread="customer")
+    expect(page.locator("#cards li")).to_have_count(1)
+    expect(page.locator("#cards li")).to_contain_text("10 baskets of 10 customers")
+    assert [row[:4] for row in rows(page)] == [["blini", "caviar", "6", "1"], ["milk", "tea", "10", "10"]]
+    page.fill("#customers", "2")
+    assert [row[:5] for row in downloaded(page)[1:]] == [["Leeds", "milk", "tea", "10", "10"]]
+    page.select_option("#segment", "=York")
+    assert rows(page)[0][:4] == ["honey", "oats", "5", "5"]
+    for width in (861, 390):
+        page.set_viewport_size({"width": width, "height": 800})
+        assert cut_off(page) == []
+
+
+def test_customers_are_counted_as_of_the_last_run_unless_live(opened, conn):
+    conn.execute("DELETE FROM sales WHERE basket < 4")
+    assert rows(opened(spread="customer"))[1][:4] == ["milk", "tea", "10", "10"]
+    assert rows(opened(spread="customer", live=True))[1][:4] == ["milk", "tea", "10", "6"]
