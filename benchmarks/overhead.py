@@ -157,9 +157,10 @@ def main() -> None:
     parts = {part.__name__: part for part in (writes, models, partitions)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)
-    only = parser.parse_args().only
-    settings = {"max_wal_size": "4GB", "shared_buffers": "512MB"}
-    for part in [parts[only]] if only else parts.values():
+    parser.add_argument("--wal-level", default="replica")
+    arguments = parser.parse_args()
+    settings = {"max_wal_size": "4GB", "shared_buffers": "512MB", "wal_level": arguments.wal_level}
+    for part in [parts[arguments.only]] if arguments.only else parts.values():
         with (
             PrivateServer(settings) as server,
             psycopg.connect(server.dsn, autocommit=True) as conn,

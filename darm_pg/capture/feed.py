@@ -15,7 +15,6 @@ from darm_pg.capture.log import Unseen, is_among
 from darm_pg.capture.survey import Survey
 from darm_pg.capture.tables import SurveyedTable
 from darm_pg.db.connection import Connection, Quoted, joined, scalar
-from darm_pg.db.liveness import guard
 from darm_pg.models.source import Column, Tracked
 
 _TYPICAL_ROW_BYTES = 50
@@ -58,7 +57,6 @@ class Feed:
     @classmethod
     def unattached(cls, conn: Connection, tracked: Tracked) -> Feed:
         """The present rows of a table that has no model. The darm schema need not exist."""
-        guard(conn)
         found = conn.execute(
             """WITH RECURSIVE member (oid, is_root) AS (
                    SELECT %s::regclass::oid, true

@@ -165,10 +165,7 @@ def _begin(
     except psycopg.errors.UndefinedTable as error:
         raise _Moved(error.diag.message_primary) from None
     feeds: dict[str, Feed] = {one.tracked.table: CapturedFeed(conn, one) for one in surveys}
-    snapshot = Snapshot(database, conn, model, feeds, surveys)
-    if snapshot.has_news or snapshot.interruption:
-        guard(conn)
-    return snapshot
+    return Snapshot(database, conn, model, feeds, surveys)
 
 
 def model_lock(model_id: int, *, wait: bool) -> sql.Composed:
