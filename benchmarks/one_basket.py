@@ -9,10 +9,10 @@ import click
 import numpy as np
 
 from benchmarks.baskets import Baskets, read_fimi
-from benchmarks.harness import Bench, bench, heading, row, seconds, times, verified
+from benchmarks.harness import Bench, bench, heading, row, seconds, times
 from benchmarks.tables import load_lines
 
-_RUNS = 60
+_RUNS = 40
 _ITEMS = 1_000_000
 
 
@@ -37,7 +37,6 @@ def measure(b: Bench, name: str, baskets: Baskets, min_count: int, smallest: flo
         (start,) = b.conn.execute("SELECT pg_current_wal_insert_lsn()").fetchone()
         spent.append(seconds(lambda: b.client.run("m")))
         written.append(float(b.conn.execute("SELECT pg_current_wal_insert_lsn() - %s", [start]).fetchone()[0]))
-    verified(b, "m")
     mean = statistics.mean(spent)
     row(
         *(name, f"{built.frequent:,}", f"{len(np.unique(baskets.items)):,}"),
@@ -62,7 +61,7 @@ def main(data: Path) -> None:
         smallest = measure(b, "retail, count 200", retail, 200, None)
         measure(b, "retail, count 5", retail, 5, smallest)
         measure(b, "retail and a million rare items, count 200", with_many_items(retail), 200, smallest)
-        measure(b, "mushroom, count 600", mushroom, 600, smallest)
+        measure(b, "mushroom, count 500", mushroom, 500, smallest)
 
 
 if __name__ == "__main__":

@@ -54,7 +54,7 @@ class Update:
             self.before = private.homes.read(items, item_segments)
 
         rows = _recoded(self.before, codes, items, [deleted, inserted])
-        self._values = changes.values and _by_row(changes.values, codes, rows, len(self.before))
+        self._values = _by_row(changes.values, codes, rows, len(self.before)) if changes.values else None
         self.lines = lines_of(self.segments, self.before)
         self._marked = step.marked(self.before, private.baskets.stored.start, private.baskets.stored.stop)
         self.after, self.lost = step.counted(

@@ -199,3 +199,11 @@ def test_a_refresh_that_scans_a_large_table_names_the_index(darm, conn):
     conn.execute(statement)
     fill(conn, [["1", "newer"]] * 300)
     assert darm.run()[0].reason.endswith("counted in the table")
+
+
+def test_a_line_that_moves_by_itself_leaves_the_values_alone(darm, conn):
+    conn.execute("""CREATE TABLE lines AS SELECT n AS basket, 'a' AS item, 2 AS price FROM generate_series(1, 10) n""")
+    darm.create("m", **LINES, value="price", min_support="50%")
+    conn.execute("INSERT INTO lines (basket) SELECT generate_series(11, 14)")
+    assert darm.run()[0].mode == "incremental"
+    assert conn.execute("SELECT item, value FROM darm.items").fetchall() == [("a", 20)]
