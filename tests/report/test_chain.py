@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from darm_pg import UsageError
+from darm_pg import DarmError, UsageError
 from tests.support.browsing import cut_off, downloaded, rows, sides
 
 PRICES = {"tea": 1, "milk": 1, "caviar": 90, "blini": 4, "water": 1, "oats": 2, "honey": 3}
@@ -73,7 +73,10 @@ def test_customers_tell_a_finding_from_one_customers_habit(opened):
         assert cut_off(page) == []
 
 
-def test_customers_are_counted_as_of_the_last_run_unless_live(opened, conn):
-    conn.execute("DELETE FROM sales WHERE basket < 4")
+def test_customers_of_a_stale_model_are_those_of_its_last_run_or_are_asked_for_live(opened, conn):
+    conn.execute("INSERT INTO sales VALUES ('Leeds', 99, 'tea', 1, 99), ('Leeds', 99, 'milk', 1, 99)")
     assert rows(opened(spread="customer"))[1][:4] == ["milk", "tea", "10", "10"]
-    assert rows(opened(spread="customer", live=True))[1][:4] == ["milk", "tea", "10", "6"]
+    conn.execute("DELETE FROM sales WHERE basket < 4")
+    with pytest.raises(DarmError, match="--live"):
+        opened(spread="customer")
+    assert rows(opened(spread="customer", live=True))[1][:4] == ["milk", "tea", "10", "7"]
