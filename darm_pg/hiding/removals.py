@@ -46,6 +46,9 @@ def thinned(
     most_lines: int,
 ) -> Baskets:
     """The baskets, with no sensitive itemset in more than `ceiling`. The `innocent` ones are to stay at `line`."""
+    if not ceiling:  # A secret item must then leave every basket, so there is nothing to choose.
+        is_secret = sensitive.take(sensitive.sizes == 1).item_counts(item_count) > 0
+        baskets = _keeping(baskets, ~is_secret[baskets.items])
     held = counts_in(baskets, item_count, sensitive)
     sensitive, held = sensitive.take(held > ceiling), held[held > ceiling]
     if not len(sensitive):
@@ -76,7 +79,11 @@ def thinned(
     )
     kept = np.ones(len(baskets.items), bool)
     kept[lines[search.best(line).lines]] = False
-    return Baskets(offsets_of(kept)[baskets.offsets], baskets.items[kept])
+    return _keeping(baskets, kept)
+
+
+def _keeping(baskets: Baskets, lines: Flags) -> Baskets:
+    return Baskets(offsets_of(lines)[baskets.offsets], baskets.items[lines])
 
 
 def _targets(count: int, ceiling: int) -> Int64s:
