@@ -89,7 +89,10 @@ model_state = sa.Table(
     sa.Column("window_edges", ARRAY(sa.Text)),
     _required("adopted", JSONB),
     _required("last_success_at", sa.DateTime(timezone=True)),
-    *(_required(name, sa.BigInteger, server_default="0") for name in ("common_items", "baskets_start", "baskets_stop")),
+    *(
+        _required(name, sa.BigInteger, server_default="0")
+        for name in ("common_items", "reread", "baskets_start", "baskets_stop")
+    ),
     _required("has_all_baskets", sa.Boolean, server_default="false"),
     sa.Column("stamp", sa.BigInteger),
 )

@@ -40,6 +40,8 @@ class State(NamedTuple):
     """The largest bound that any home has had on being mined, since the last full build."""
     common_items: int
     """How many items shared the reserve's budget at the last full build."""
+    reread: int
+    """What refreshes from the table have cost since the last full build, in the units of run/costs.py."""
     remembered: Remembered
     stamp: int | None
     """Random, and new with each write of the worker's private state. None if there is no such state."""
@@ -84,7 +86,7 @@ def load_model(conn: Connection, name: str) -> Model:
     row = conn.execute(
         """SELECT m.id, m.settings, m.source, m.feeds, s.version, s.baskets, s.frequent_line,
                   s.semi_frequent_line, s.frequent, s.semi_frequent, s.occurrences, s.largest_bound,
-                  s.common_items, s.baskets_start, s.baskets_stop, s.has_all_baskets, s.stamp,
+                  s.common_items, s.reread, s.baskets_start, s.baskets_stop, s.has_all_baskets, s.stamp,
                   s.window_edges, s.adopted
            FROM darm.model m LEFT JOIN darm.model_state s ON s.model_id = m.id WHERE m.name = %s""",
         [name],

@@ -86,6 +86,7 @@ def save_state(conn: Connection, model_id: int, state: State, *, is_current: boo
         "occurrences": state.occurrences,
         "largest_bound": state.largest_bound,
         "common_items": state.common_items,
+        "reread": state.reread,
         "baskets_start": state.remembered.start,
         "baskets_stop": state.remembered.stop,
         "has_all_baskets": state.remembered.is_all,

@@ -24,7 +24,9 @@ from darm_pg.run.publishing import publish_all
 from darm_pg.run.refusal import refusal
 
 
-def build(snapshot: Snapshot, private: PrivateState, window: Window | None) -> tuple[Homes, int]:
+def build(
+    snapshot: Snapshot, private: PrivateState, window: Window | None, *, remember: bool = False
+) -> tuple[Homes, int]:
     """Mine, publish and store every home. Also return how many items shared the reserve's budget."""
     conn, model, settings = snapshot.conn, snapshot.model, snapshot.model.settings
     with read_dataset(snapshot, window, private.spellings) as dataset:
@@ -35,9 +37,9 @@ def build(snapshot: Snapshot, private: PrivateState, window: Window | None) -> t
             tracked = _by_binary_search(dataset, goal) if settings.miner == "binary-search" else dataset.mine(goal)
         except Explosion:
             raise refusal(settings, dataset) from None
-        lines, database = goal.required(len(items.names)), snapshot.database
-        is_remembered = not database.cluster and policy.remembers_all(lines, tracked.item_counts, database.memory)
-        baskets = dataset.whole() if is_remembered else None
+        remember = remember or policy.has_low_lines(goal.required(len(items.names)), tracked.item_counts)
+        fits = policy.can_remember_all(int(tracked.item_counts.sum()), snapshot.database)
+        baskets = dataset.whole() if remember and fits else None
     del dataset
 
     step("Writing the results")

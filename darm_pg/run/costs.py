@@ -71,6 +71,16 @@ class Costs:
         """Whether a refresh scans the table, however few baskets it wants."""
         return not (self.state.remembered.is_all or (self.is_indexed and self.is_item_indexed()))
 
+    def of_rereading(self, baskets: int) -> int:
+        """What it costs a refresh to read this many baskets from the table."""
+        scan = self.must_scan * _PER_SCANNED_LINE * self._table_lines
+        return int(scan + baskets * (_PER_LINE * 1.5 * self._basket_size + _PER_BASKET))
+
+    @property
+    def has_reread_enough(self) -> bool:
+        """Whether refreshes have cost as much as a rebuild, after which they would not need the table."""
+        return self.state.reread > self._rebuild
+
     @property
     def is_scan_costly(self) -> bool:
         return self._table_lines > _LINES_WORTH_AN_INDEX and self.must_scan

@@ -8,6 +8,7 @@ from darm_pg.mining.counting import Inconsistent
 from darm_pg.mining.miner import Explosion
 from darm_pg.models.model import State
 from darm_pg.models.window import Window
+from darm_pg.output import counted
 from darm_pg.progress import step
 from darm_pg.reading import reader
 from darm_pg.reading.changes import Fetched
@@ -60,8 +61,10 @@ class Maintenance:
         if self._request.rewrite:
             results.clear(self._conn, self._model.id)
         self._private = PrivateState(self._snapshot, afresh=True)
-        homes, common_items = build(self._snapshot, self._private, self._window)
-        state = self._state(int(homes.counts.sum()), int(homes.bounds.max(initial=0)), common_items)
+        old = self._model.state
+        remember = plan.remember or bool(old and old.remembered.is_all and not self._request.rewrite)
+        homes, common_items = build(self._snapshot, self._private, self._window, remember=remember)
+        state = self._state(int(homes.counts.sum()), int(homes.bounds.max(initial=0)), common_items, 0)
         self.run.baskets_read = state.baskets
         return state
 
@@ -77,26 +80,34 @@ class Maintenance:
             self._classes = explanation.classes(self._model.settings, state, update, changes.deleted)
         if update.exhausted.any():
             update.tighten(costs)
-        if exhausted := int(update.exhausted.sum()):
-            reason = f"uncounted itemsets of {exhausted:,} item{'s' * (exhausted > 1)} may have become frequent"
-            chosen = policy.homes_to_refresh(update.after, update.lines, costs.refreshable, must_scan=costs.must_scan)
-            if chosen is None:
-                return Rebuild(f"{reason}, and reading everything was the quickest way to count them")
-            where = "remembered baskets" if state.remembered.is_all else "table"
-            self.run.mode, self.run.reason = "refresh", f"{reason}, so they were counted in the {where}"
-            if costs.is_scan_costly and (indexes := missing_indexes(self._snapshot, for_refreshes=True)):
-                self.run.reason += f". This index would spare it a scan: {indexes[0]}"
-            self.run.baskets_read = update.refresh(chosen, self._window)
-        return self._saved(update, state)
+        outcome = self._refreshed(update, costs) if update.exhausted.any() else state
+        return outcome if isinstance(outcome, Rebuild) else self._saved(update, outcome)
+
+    def _refreshed(self, update: Update, costs: Costs) -> State | Rebuild:
+        state, items = costs.state, counted(int(update.exhausted.sum()), "item")
+        reason = f"uncounted itemsets of {items} may have become frequent"
+        if costs.has_reread_enough and policy.can_remember_all(state.occurrences, self._snapshot.database):
+            return Rebuild(f"{reason}, as happens so often that the baskets are remembered from now on", remember=True)
+        chosen = policy.homes_to_refresh(update.after, update.lines, costs.refreshable, must_scan=costs.must_scan)
+        if chosen is None:
+            return Rebuild(f"{reason}, and reading everything was the quickest way to count them")
+        self.run.mode, self.run.baskets_read = "refresh", update.refresh(chosen, self._window)
+        if state.remembered.is_all:
+            self.run.reason = f"{reason}, so they were counted in the remembered baskets"
+            return state
+        self.run.reason = f"{reason}, so they were counted in the table"
+        if costs.is_scan_costly and (indexes := missing_indexes(self._snapshot, for_refreshes=True)):
+            self.run.reason += f". This index would spare it a scan: {indexes[0]}"
+        return state._replace(reread=state.reread + costs.of_rereading(self.run.baskets_read))
 
     def _saved(self, update: Update, old: State) -> State | Rebuild:
         step("Writing the results")
         update.save()
         occurrences = old.occurrences + int(update.after.counts.sum() - update.before.counts.sum())
-        state = self._state(occurrences, max(old.largest_bound, update.largest_base), old.common_items)
+        state = self._state(occurrences, max(old.largest_bound, update.largest_base), old.common_items, old.reread)
         return state if state.frequent + state.semi_frequent <= self._model.settings.max_itemsets else _TOO_MANY
 
-    def _state(self, occurrences: int, largest_bound: int, common_items: int) -> State:
+    def _state(self, occurrences: int, largest_bound: int, common_items: int, reread: int) -> State:
         old, totals = self._model.state, segments.totals(self._conn, self._model.id)
         if self._before:
             self.run.explanation = explanation.explain(
@@ -111,6 +122,7 @@ class Maintenance:
             occurrences=occurrences,
             largest_bound=largest_bound,
             common_items=common_items,
+            reread=reread,
             remembered=self._private.baskets.stored,
             stamp=self._private.stamped(),
             window=self._window,

@@ -53,6 +53,8 @@ class Rebuild:
     """Mine every basket."""
 
     reason: str
+    remember: bool = False
+    """Store every basket, even if the line is high."""
 
 
 Plan = Idle | Republish | Count | Rebuild

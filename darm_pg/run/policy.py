@@ -8,6 +8,7 @@ from fractions import Fraction
 import numpy as np
 
 from darm_pg.budget import working_bytes
+from darm_pg.db.connection import Database
 from darm_pg.mining.homes import Homes
 from darm_pg.mining.miner import Goal
 from darm_pg.models.model import State
@@ -56,10 +57,14 @@ def worth_tracking(homes: Homes, lines: Int64s) -> Flags:
     return homes.reaching(1 + np.minimum(np.minimum(homes.bounds, homes.bases), lines // 4))
 
 
-def remembers_all(lines: Int64s, item_counts: Int64s, memory: int | None) -> bool:
-    """Whether a build should store every basket. Under a low line, itemsets reach it from far below every day."""
-    is_low = 2 * item_counts[lines < _LOW_LINE].sum() > item_counts.sum()
-    return bool(is_low and FEWEST_LINES_WORTH_REMEMBERING <= item_counts.sum() <= _most_remembered_lines(memory))
+def has_low_lines(lines: Int64s, item_counts: Int64s) -> bool:
+    """Under a low line, itemsets reach it from far below every day. Such a model should remember all its baskets."""
+    return bool(2 * item_counts[lines < _LOW_LINE].sum() > item_counts.sum())
+
+
+def can_remember_all(occurrences: int, database: Database) -> bool:
+    fits = FEWEST_LINES_WORTH_REMEMBERING <= occurrences <= _most_remembered_lines(database.memory)
+    return fits and not database.cluster
 
 
 def most_remembered(state: State, memory: int | None) -> int:

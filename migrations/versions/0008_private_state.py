@@ -17,6 +17,7 @@ DROP TABLE darm.model_array;
 
 ALTER TABLE darm.model_state
     ADD common_items bigint NOT NULL DEFAULT 0,
+    ADD reread bigint NOT NULL DEFAULT 0,
     ADD baskets_start bigint NOT NULL DEFAULT 0,
     ADD baskets_stop bigint NOT NULL DEFAULT 0,
     ADD has_all_baskets boolean NOT NULL DEFAULT false,

@@ -6,7 +6,7 @@ import pytest
 
 import darm_pg
 from darm_pg.results.private import basket_pages
-from darm_pg.run import policy
+from darm_pg.run import costs, policy
 from tests.support.oracle import LINES, assert_exact, assert_stored_invariant, expected, fill, table_baskets
 
 
@@ -199,6 +199,22 @@ def test_a_refresh_that_scans_a_large_table_names_the_index(darm, conn):
     conn.execute(statement)
     fill(conn, [["1", "newer"]] * 300)
     assert darm.run()[0].reason.endswith("counted in the table")
+
+
+def test_a_model_that_keeps_refreshing_comes_to_remember_its_baskets(darm, conn, monkeypatch):
+    monkeypatch.setattr(policy, "FEWEST_LINES_WORTH_REMEMBERING", 0)
+    monkeypatch.setattr(costs, "_FIXED_COST", 100_000)
+    fill(conn, ["ab", "bc"] * 2000)
+    darm.create("m", **LINES, min_count=400)
+    runs = []
+    for turn in range(40):
+        fill(conn, [["a", f"fad{turn}"]] * 400)
+        runs += darm.run()
+        if runs[-1].mode == "refresh" and not runs[-1].baskets_read:
+            break
+    assert [run.mode for run in runs[-3:]] == ["refresh", "rebuild", "refresh"]
+    assert (runs[-3].baskets_read, runs[-1].baskets_read) == (400, 0)
+    assert_exact(conn, "m", table_baskets(conn), min_count=400)
 
 
 def test_a_line_that_moves_by_itself_leaves_the_values_alone(darm, conn):
