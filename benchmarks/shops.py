@@ -73,7 +73,6 @@ def long_tail(b: Bench, size: int, days: int) -> Replay:
     load_orders(
         b.conn, "orders", "lines", Baskets.join([shop.next_day(per_day) for _ in range(WINDOW_DAYS)]), step=tick
     )
-    b.conn.execute("SET maintenance_work_mem = '1GB'; CREATE INDEX ON lines (item)")
     layout = {"header": "orders", "header_key": "id", "time": "placed_at", "window": "26 weeks"}
     for day in range(WINDOW_DAYS, WINDOW_DAYS + days + 1):
         yield b.job("lines", **layout, now=str(START + (day * per_day - 1) * tick), min_support="0", min_count=30)

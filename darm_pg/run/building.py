@@ -20,13 +20,12 @@ from darm_pg.results import stored
 from darm_pg.results.private.state import PrivateState
 from darm_pg.results.segments import Segments
 from darm_pg.run import policy
+from darm_pg.run.costs import can_remember_all, wants_all_baskets
 from darm_pg.run.publishing import publish_all
 from darm_pg.run.refusal import refusal
 
 
-def build(
-    snapshot: Snapshot, private: PrivateState, window: Window | None, *, remember: bool = False
-) -> tuple[Homes, int]:
+def build(snapshot: Snapshot, private: PrivateState, window: Window | None) -> tuple[Homes, int]:
     """Mine, publish and store every home. Also return how many items shared the reserve's budget."""
     conn, model, settings = snapshot.conn, snapshot.model, snapshot.model.settings
     with read_dataset(snapshot, window, private.spellings) as dataset:
@@ -37,8 +36,9 @@ def build(
             tracked = _by_binary_search(dataset, goal) if settings.miner == "binary-search" else dataset.mine(goal)
         except Explosion:
             raise refusal(settings, dataset) from None
+        remember = model.state and wants_all_baskets(model.state)
         remember = remember or policy.has_low_lines(goal.required(len(items.names)), tracked.item_counts)
-        fits = policy.can_remember_all(int(tracked.item_counts.sum()), snapshot.database)
+        fits = can_remember_all(int(tracked.item_counts.sum()), snapshot.database)
         baskets = dataset.whole() if remember and fits else None
     del dataset
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from darm_pg.budget import working_bytes
+from darm_pg.db.connection import Database
 from darm_pg.models.model import Model, State
 from darm_pg.reading.changes import Backlog
 
@@ -22,10 +23,26 @@ _PER_LINE, _PER_BASKET = 1.5, 12
 _PER_PROBED_LINE, _PER_SCANNED_LINE = 3, 0.3
 # Mining an itemset and comparing it with the published one, beyond what counting it costs.
 _PER_ITEMSET = 2
-_LINES_WORTH_AN_INDEX = 100_000
+# A smaller table is read again in no time.
+_LINES_WORTH_AN_INDEX = _FEWEST_LINES_WORTH_REMEMBERING = 100_000
+_MOST_REMEMBERED_LINES, _BYTES_PER_REMEMBERED_LINE = 128_000_000, 20
 # Above this many lines, one query's result could pass PostgreSQL's limit on a value's size.
 _MOST_LINES_AT_ONCE = 20_000_000
 _BYTES_PER_LINE, _BYTES_PER_MINED_LINE = 100, 30
+
+
+def wants_all_baskets(state: State) -> bool:
+    """Once refreshes from the table have cost as much as a rebuild, it is time to do without the table."""
+    return state.remembered.is_all or state.reread > _FIXED_COST + state.occurrences
+
+
+def can_remember_all(occurrences: int, database: Database) -> bool:
+    fits = _FEWEST_LINES_WORTH_REMEMBERING <= occurrences <= most_remembered_lines(database.memory)
+    return fits and not database.cluster
+
+
+def most_remembered_lines(memory: int | None) -> int:
+    return min(_MOST_REMEMBERED_LINES, working_bytes(memory) // _BYTES_PER_REMEMBERED_LINE)
 
 
 @dataclass(frozen=True)
@@ -75,11 +92,6 @@ class Costs:
         """What it costs a refresh to read this many baskets from the table."""
         scan = self.must_scan * _PER_SCANNED_LINE * self._table_lines
         return int(scan + baskets * (_PER_LINE * 1.5 * self._basket_size + _PER_BASKET))
-
-    @property
-    def has_reread_enough(self) -> bool:
-        """Whether refreshes have cost as much as a rebuild, after which they would not need the table."""
-        return self.state.reread > self._rebuild
 
     @property
     def is_scan_costly(self) -> bool:

@@ -61,9 +61,7 @@ class Maintenance:
         if self._request.rewrite:
             results.clear(self._conn, self._model.id)
         self._private = PrivateState(self._snapshot, afresh=True)
-        old = self._model.state
-        remember = plan.remember or bool(old and old.remembered.is_all and not self._request.rewrite)
-        homes, common_items = build(self._snapshot, self._private, self._window, remember=remember)
+        homes, common_items = build(self._snapshot, self._private, self._window)
         state = self._state(int(homes.counts.sum()), int(homes.bounds.max(initial=0)), common_items, 0)
         self.run.baskets_read = state.baskets
         return state
@@ -86,8 +84,6 @@ class Maintenance:
     def _refreshed(self, update: Update, costs: Costs) -> State | Rebuild:
         state, items = costs.state, counted(int(update.exhausted.sum()), "item")
         reason = f"uncounted itemsets of {items} may have become frequent"
-        if costs.has_reread_enough and policy.can_remember_all(state.occurrences, self._snapshot.database):
-            return Rebuild(f"{reason}, as happens so often that the baskets are remembered from now on", remember=True)
         chosen = policy.homes_to_refresh(update.after, update.lines, costs.refreshable, must_scan=costs.must_scan)
         if chosen is None:
             return Rebuild(f"{reason}, and reading everything was the quickest way to count them")

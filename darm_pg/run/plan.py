@@ -10,7 +10,7 @@ from darm_pg.models.model import Model, State
 from darm_pg.models.window import Instant, Window
 from darm_pg.reading.changes import backlog, is_indexed, is_item_indexed
 from darm_pg.run.backstop import recount_due
-from darm_pg.run.costs import Costs
+from darm_pg.run.costs import Costs, can_remember_all, wants_all_baskets
 
 
 @dataclass(frozen=True)
@@ -53,8 +53,6 @@ class Rebuild:
     """Mine every basket."""
 
     reason: str
-    remember: bool = False
-    """Store every basket, even if the line is high."""
 
 
 Plan = Idle | Republish | Count | Rebuild
@@ -75,5 +73,11 @@ def plan_for(snapshot: Snapshot, request: Request, window: Window | None) -> Pla
         return Idle()
     if state.stamp is None:
         return Rebuild("this is the first run with work to do since darm-pg was upgraded")
+    if (
+        not state.remembered.is_all
+        and wants_all_baskets(state)
+        and can_remember_all(state.occurrences, snapshot.database)
+    ):
+        return Rebuild("the table had to be read so often that the baskets are remembered from now on")
     memory = snapshot.database.memory
     return Count(Costs(model, state, backlogs, memory, is_indexed(snapshot), lambda: is_item_indexed(snapshot)))

@@ -7,22 +7,19 @@ from fractions import Fraction
 
 import numpy as np
 
-from darm_pg.budget import working_bytes
-from darm_pg.db.connection import Database
 from darm_pg.mining.homes import Homes
 from darm_pg.mining.miner import Goal
 from darm_pg.models.model import State
 from darm_pg.models.settings import Settings
 from darm_pg.native.arrays import Flags, Int64s
+from darm_pg.run.costs import most_remembered_lines
 
 # A bound this close to the semi-frequent line will soon reach it.
 _NEARLY = 0.85
 # With fewer, each home's even share of the reserve is large enough.
 _MANY_HOMES = 200
 _GROWTH = (4, 4, 8)
-_MOST_REMEMBERED_LINES, _BYTES_PER_REMEMBERED_LINE, _FEWEST_RECENT_BASKETS = 128_000_000, 20, 10_000
-# A smaller table is read again in no time.
-_LOW_LINE, FEWEST_LINES_WORTH_REMEMBERING = 200, 100_000
+_LOW_LINE, _FEWEST_RECENT_BASKETS = 200, 10_000
 
 
 def goal(settings: Settings, baskets: Int64s | int, homes: int) -> Goal:
@@ -62,21 +59,12 @@ def has_low_lines(lines: Int64s, item_counts: Int64s) -> bool:
     return bool(2 * item_counts[lines < _LOW_LINE].sum() > item_counts.sum())
 
 
-def can_remember_all(occurrences: int, database: Database) -> bool:
-    fits = FEWEST_LINES_WORTH_REMEMBERING <= occurrences <= _most_remembered_lines(database.memory)
-    return fits and not database.cluster
-
-
 def most_remembered(state: State, memory: int | None) -> int:
     """How many positions to keep. Those of deleted baskets count, but take little room."""
-    fitting = _most_remembered_lines(memory) * state.baskets // max(1, state.occurrences)
+    fitting = most_remembered_lines(memory) * state.baskets // max(1, state.occurrences)
     if state.remembered.is_all and state.baskets <= fitting:
         return max(4 * state.baskets, _FEWEST_RECENT_BASKETS)
     return min(max(state.baskets // 2, _FEWEST_RECENT_BASKETS), fitting // 4)
-
-
-def _most_remembered_lines(memory: int | None) -> int:
-    return min(_MOST_REMEMBERED_LINES, working_bytes(memory) // _BYTES_PER_REMEMBERED_LINE)
 
 
 def nearly_exhausted(homes: Homes, lines: Int64s) -> Flags:

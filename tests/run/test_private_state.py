@@ -6,7 +6,7 @@ import pytest
 
 import darm_pg
 from darm_pg.results.private import basket_pages
-from darm_pg.run import costs, policy
+from darm_pg.run import costs
 from tests.support.oracle import LINES, assert_exact, assert_stored_invariant, expected, fill, table_baskets
 
 
@@ -14,7 +14,7 @@ from tests.support.oracle import LINES, assert_exact, assert_stored_invariant, e
 def remembering(request, monkeypatch):
     """With "all", small models too remember all their baskets."""
     if request.param == "all":
-        monkeypatch.setattr(policy, "FEWEST_LINES_WORTH_REMEMBERING", 0)
+        monkeypatch.setattr(costs, "_FEWEST_LINES_WORTH_REMEMBERING", 0)
     return request.param
 
 
@@ -81,7 +81,7 @@ def test_a_large_model_with_a_low_line_refreshes_without_reading_the_table(darm,
 
 
 def test_baskets_with_equal_hashes_are_told_apart(darm, conn, monkeypatch):
-    monkeypatch.setattr(policy, "FEWEST_LINES_WORTH_REMEMBERING", 0)
+    monkeypatch.setattr(costs, "_FEWEST_LINES_WORTH_REMEMBERING", 0)
     monkeypatch.setattr(basket_pages, "_hashes", lambda baskets: baskets.sizes.astype("int32"))
     fill(conn, ["ab"] * 300 + ["cd"] * 300)
     darm.create("m", **LINES, min_count=4)
@@ -92,7 +92,7 @@ def test_baskets_with_equal_hashes_are_told_apart(darm, conn, monkeypatch):
 
 @pytest.mark.usefixtures("remembering")
 def test_past_their_budget_the_oldest_baskets_are_dropped(darm, conn, monkeypatch):
-    monkeypatch.setattr(policy, "_MOST_REMEMBERED_LINES", 2400)
+    monkeypatch.setattr(costs, "_MOST_REMEMBERED_LINES", 2400)
     rng = random.Random(2)
     fill(conn, [rng.sample("abcdefghij", 3) for _ in range(500)])
     darm.create("m", **LINES, min_support="2%")
@@ -202,7 +202,7 @@ def test_a_refresh_that_scans_a_large_table_names_the_index(darm, conn):
 
 
 def test_a_model_that_keeps_refreshing_comes_to_remember_its_baskets(darm, conn, monkeypatch):
-    monkeypatch.setattr(policy, "FEWEST_LINES_WORTH_REMEMBERING", 0)
+    monkeypatch.setattr(costs, "_FEWEST_LINES_WORTH_REMEMBERING", 0)
     monkeypatch.setattr(costs, "_FIXED_COST", 100_000)
     fill(conn, ["ab", "bc"] * 2000)
     darm.create("m", **LINES, min_count=400)
