@@ -211,7 +211,7 @@ PARTS = ("flat", "values", "segments", "replay", "generated")
 
 @click.command(help=__doc__)
 @click.argument("parts", nargs=-1, type=click.Choice(PARTS))
-@click.option("--baskets", "size", default=400_000, show_default=True, help="In the generated shop and tenants.")
+@click.option("--baskets", "size", default=200_000, show_default=True, help="In the generated shop and tenants.")
 @click.option("--days", default=56, show_default=True)
 def main(parts: tuple[str, ...], size: int, days: int) -> None:
     chosen = set(parts or PARTS)

@@ -87,6 +87,8 @@ def shape_of(source: Source, table_rows: Mapping[str, int], most_lookup_rows: in
         if split := _without_heads(lines, child):
             lines, heads = split
             break
+    if lines.segment and not heads:  # The segment is part of every key anyway, and need not be sent twice.
+        lines = lines._replace(keys=tuple(key for key in lines.keys if key != lines.segment) or lines.keys)
     if (split := _without_lookup(lines)) and all(table_rows[t.name] <= most_lookup_rows for t in split[1].tables[1:]):
         return Shape(split[0], heads, split[1])
     return Shape(lines, heads, None)
