@@ -180,18 +180,17 @@ def replay(b: Bench, days: int) -> None:
         for run in b.client.run(now=now):
             log[run.model].append(run)
         if day % 7 == 0:
-            conn.execute(f"UPDATE products SET category = 'SOUP', type = 'SOUP' WHERE id = ({popular})", [day**2 // 7])
+            conn.execute(
+                f"UPDATE products SET category = 'SOUP', type = 'SOUP' WHERE id = ({popular})", [3 ** (day // 7)]
+            )
             for run in b.client.run(now=now):
                 moves[run.model].append(run)
                 _check_with_pyfim(b, run.model, models[run.model], now)
-    columns = ("Itemsets", "Modes of the daily runs", "Median run", "Modes after a product is moved", "Median run")
+    columns = ("Itemsets", "The daily runs", "The run after each product's move")
     heading(f"Complete Journey: {days} days, equal to PyFIM at each week's end", "Model", *columns)
     for name in models:
-        cells = [f"{log[name][-1].frequent:,}"]
-        for own in (log[name], moves[name]):
-            cells.append(", ".join(f"{n} {mode}" for mode, n in Counter(run.mode for run in own).most_common()))
-            cells.append(f"{statistics.median(run.seconds for run in own) * 1000:,.0f} ms")
-        row(name, *cells)
+        daily = ", ".join(f"{n} {mode}" for mode, n in Counter(run.mode for run in log[name]).most_common())
+        row(name, f"{log[name][-1].frequent:,}", daily, ", ".join(run.mode for run in moves[name]))
 
 
 def _check_with_pyfim(b: Bench, model: str, options: Options, now: datetime) -> None:

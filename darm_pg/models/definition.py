@@ -19,8 +19,13 @@ _VIEW_DIGESTS = """
                ARRAY(SELECT ROW((pg_identify_object(refclassid, refobjid, refobjsubid)).identity,
                                 ARRAY(SELECT enumlabel FROM pg_enum WHERE enumtypid = refobjid ORDER BY oid))::text
                      FROM pg_depend WHERE (classid, objid) = (r.tableoid, r.oid)
-                     ORDER BY refclassid, refobjid, refobjsubid))::text))::text
-    FROM pg_rewrite r WHERE ev_class = to_regclass(%s) AND rulename = '_RETURN'"""
+                     ORDER BY refclassid, refobjid, refobjsubid))::text))::text,
+           (SELECT min(t.oid::regclass::text)
+            FROM pg_depend JOIN pg_class t ON (t.tableoid, t.oid) = (refclassid, refobjid)
+            WHERE (classid, objid) = (r.tableoid, r.oid) AND t.relrowsecurity
+              AND NOT EXISTS (SELECT FROM pg_roles WHERE oid = v.relowner AND (rolsuper OR rolbypassrls))
+              AND (t.relforcerowsecurity OR NOT pg_has_role(v.relowner, t.relowner, 'USAGE')))
+    FROM pg_rewrite r JOIN pg_class v ON v.oid = ev_class WHERE ev_class = to_regclass(%s) AND rulename = '_RETURN'"""
 # A body that is kept as text records nothing of what it calls, so any function that it names counts as called.
 _FUNCTIONS_PRINT = r"""
     WITH RECURSIVE called (oid) AS (
@@ -52,8 +57,15 @@ def search_path_setting(search_path: Sequence[Quoted]) -> sql.Composed:
 
 
 def current_view(conn: Connection, name: Quoted) -> View | None:
-    digests = conn.execute(_VIEW_DIGESTS, [name]).fetchone()
-    return View(name, digests[:1], digests[1]) if digests else None
+    if not (found := conn.execute(_VIEW_DIGESTS, [name]).fetchone()):
+        return None
+    printed, stored, guarded_table = found
+    if guarded_table:  # The tables are read directly, so a policy that binds only the view would be passed over.
+        raise CaptureBroken(
+            f"The owner of the view {name} is bound by row-level security on {guarded_table}, which darm-pg cannot "
+            "follow. Give the view to that table's owner, and choose its rows with WHERE."
+        )
+    return View(name, (printed,), stored)
 
 
 def definition_print(conn: Connection, source: Source, model: str) -> str | None:

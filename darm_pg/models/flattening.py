@@ -90,7 +90,6 @@ class Flattened:
         self.search_path += [Quoted(schema) for schema in schemas if schema not in self.search_path]
         self._refuse_any(_CLAUSES, printed.words(definition))
         self._refuse_any(_FLAGS, tree)
-        self._check_row_security(view, rule)
         query, functions = self._reprinted(Quoted(definition.rstrip(";")))
         if functions != functions_of(self.conn, "pg_rewrite", rule):
             self.refuse(
@@ -130,16 +129,6 @@ class Flattened:
             ).fetchall()
             functions = functions_of(self.conn, "pg_rewrite", rule)
         return printed.enclosed(definition), functions
-
-    def _check_row_security(self, view: Relation, rule: int) -> None:
-        """The tables are read directly, so a policy that binds only the view's owner would be passed over."""
-        query = """SELECT t.oid::regclass::text FROM pg_class v JOIN pg_roles owner ON owner.oid = v.relowner,
-                          pg_depend JOIN pg_class t ON (t.tableoid, t.oid) = (refclassid, refobjid)
-                   WHERE v.oid = %s AND (classid, objid) = ('pg_rewrite'::regclass, %s) AND t.relrowsecurity
-                     AND NOT (rolsuper OR rolbypassrls)
-                     AND (t.relforcerowsecurity OR NOT pg_has_role(owner.oid, t.relowner, 'USAGE'))"""
-        if table := scalar(self.conn, query, [view.oid, rule]):
-            self.refuse(f"row-level security on {table}", "Give the view to that table's owner, and filter with WHERE.")
 
     def _query(self, query: str) -> list[tuple[str, str]]:
         """Its columns' names and expressions. In a subquery, two may have the same name."""

@@ -273,12 +273,15 @@ def test_an_audience_may_read_the_products_but_not_the_lines(darm, conn, dsn):
 
 
 def test_a_policy_that_binds_only_the_view_s_owner_is_refused(darm, conn, dsn):
-    conn.execute(f"{SHOP}; ALTER TABLE lines ENABLE ROW LEVEL SECURITY; CREATE POLICY few ON lines USING (product < 5)")
+    conn.execute(f"{SHOP}; CREATE POLICY few ON lines USING (product < 5)")
     define(conn, "SELECT order_id, product FROM lines")
     with accounts(dsn) as account:
         conn.execute(f"ALTER VIEW sales OWNER TO {account('tenant').quoted}")
-        with pytest.raises(UsageError, match=r"row-level security on public\.lines"):
-            darm.create("m", **VIEW)
+        darm.create("m", **VIEW)
+        conn.execute("ALTER TABLE lines ENABLE ROW LEVEL SECURITY")
+        for command in (darm.run, lambda: darm.create("other", **VIEW)):
+            with pytest.raises(DarmError, match=r"row-level security on public\.lines"):
+                command()
 
 
 @pytest.mark.parametrize("through_a_view", [False, True])
