@@ -171,13 +171,15 @@ END
 $$;
 
 -- One row for each captured table, as one feed sees it. The prints change whenever rows could have changed unseen.
+-- A session keeps the plans that it made while the catalogs were small, and must not scan them for each partition.
 CREATE OR REPLACE FUNCTION darm.survey(feed_id integer)
 RETURNS TABLE (
     oid oid, name text, is_root boolean, is_member boolean, kind text, is_logged boolean, is_filtered boolean,
     is_readable boolean, other_owner text, style text, filenode oid, class_xmin text, rows bigint, column_types jsonb,
     column_print text, type_print text, trigger_print text, log_id integer, is_preferred boolean
 )
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 #variable_conflict use_column
 DECLARE
     feed record;

@@ -1,5 +1,6 @@
 -- Adding, repairing and removing captures. A function that changes triggers takes a lock that stops writers, on one
 -- table, so it must be called in the same message as the COMMIT. All of them first lock the capture's row.
+-- Those that are called for each partition avoid scans of the catalogs, as darm.survey does.
 
 -- Others queue behind a lock that waits. So this one waits only a moment, and only once it has seen that the present
 -- holders are quick. The weaker lock before it stops no query, and waits long enough for an autovacuum to give way.
@@ -76,6 +77,12 @@ BEGIN
 END
 $$;
 
+CREATE OR REPLACE FUNCTION darm.surplus_triggers(capture_id integer, source oid, style text) RETURNS SETOF text
+LANGUAGE sql STABLE AS $$
+    SELECT name FROM darm.trigger WHERE capture = capture_id::text AND table_oid = source
+    EXCEPT SELECT concat('darm_', capture_id, '_', suffix) FROM darm.wanted_trigger w WHERE w.style = surplus_triggers.style
+$$;
+
 -- Gives one table the triggers of a style, and no others of the capture's. Without a style it gets none.
 CREATE OR REPLACE FUNCTION darm.put_triggers(capture_id integer, source regclass, style text, log_id integer) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -83,10 +90,7 @@ DECLARE
     prefix text := 'darm_' || capture_id || '_';
     each record;
 BEGIN
-    FOR each IN
-        SELECT name FROM darm.trigger WHERE capture = capture_id::text AND table_oid = source
-        EXCEPT SELECT prefix || suffix FROM darm.wanted_trigger w WHERE w.style = put_triggers.style
-    LOOP
+    FOR each IN SELECT name FROM darm.surplus_triggers(capture_id, source::oid, style) name LOOP
         PERFORM darm.lock_briefly(source, 'ACCESS EXCLUSIVE');
         EXECUTE format('DROP TRIGGER %I ON %s', each.name, source);
     END LOOP;
@@ -106,7 +110,8 @@ $$;
 -- Points one member's triggers at the capture's newest log. The lock also waits for the writers that still use the
 -- old one. If the old triggers were sound, a marker says so, and the other models go on without a rebuild.
 CREATE OR REPLACE FUNCTION darm.repair_triggers(capture_id integer, table_oid oid) RETURNS void
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '2s' AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '2s'
+SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     root oid;
     log_id integer;
@@ -126,7 +131,10 @@ BEGIN
         IF style IS NULL OR log_id IS NULL OR (before.log_id = log_id AND before.is_preferred) THEN
             RETURN;
         ELSIF is_locked = 0 THEN
-            PERFORM darm.lock_briefly(table_oid, 'SHARE ROW EXCLUSIVE');
+            -- Waiting for the stronger lock while holding the weaker would keep writers waiting too.
+            PERFORM darm.lock_briefly(table_oid, CASE
+                WHEN EXISTS (SELECT FROM darm.surplus_triggers(capture_id, table_oid, darm.trigger_style(style)))
+                THEN 'ACCESS EXCLUSIVE' ELSE 'SHARE ROW EXCLUSIVE' END);
         END IF;
     END LOOP;
     PERFORM darm.put_triggers(capture_id, table_oid::regclass, darm.trigger_style(style), log_id);
@@ -146,7 +154,8 @@ $$;
 
 -- Takes a capture's triggers off one table, if the capture is unused or the table has left it.
 CREATE OR REPLACE FUNCTION darm.remove_triggers(capture_id integer, table_oid oid, leaving integer[]) RETURNS void
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '2s' AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '2s'
+SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     root oid;
     function text;

@@ -179,6 +179,18 @@ def test_nobody_queues_behind_a_command_that_waits_for_a_long_transaction(darm, 
     waiting.result()
 
 
+def test_a_switch_to_row_triggers_gives_way_to_a_long_reader(darm, conn, dsn):
+    source = Source(darm, conn)
+    conn.execute(f"ALTER DATABASE {conn.info.dbname} SET temp_file_limit = '1GB'")
+    with open_transaction(dsn, "SELECT FROM lines"):
+        running = in_background(darm.run)
+        while not running.done():
+            conn.execute("SET lock_timeout = '1ms'; UPDATE lines SET note = '' WHERE false; SELECT pg_sleep(0.02)")
+        assert running.result()[0].mode == "idle"
+    source.assert_capturing()
+    assert scalar(conn, "SELECT count(tgoldtable) FROM pg_trigger") == 0
+
+
 def test_lastval_is_still_the_application_s(darm, conn):
     Source(darm, conn, f"{PLAIN}; ALTER TABLE lines ADD id serial")
     inserted = scalar(conn, "INSERT INTO lines VALUES (100, 'a') RETURNING id")
