@@ -67,7 +67,8 @@ BEGIN
         SELECT place, name, z::float8 / page.count, (n * z)::float8 / (page.count * y), z, ARRAY[page.name],
                page.weights[place] / 1e9::float8
         FROM (SELECT generate_series(1, least(k, cardinality(page.partners))) AS place) places,
-             darm.partner(page.model_id, page.partners[place]), LATERAL (SELECT page.counts[place]::bigint AS z) pair;
+             darm.partner(page.model_id, page.partners[place]),
+             LATERAL (SELECT darm.integer_at(page.counts, place - 1)::bigint AS z) pair;
         lists := ARRAY[page];
     ELSE
         FOR attempt IN 1..2 LOOP
@@ -91,9 +92,9 @@ BEGIN
         SELECT (row_number() OVER (ORDER BY total DESC, added.name))::integer, added.name,
                z::float8 / x, (n * z)::float8 / (x * y), z, ARRAY[strongest.name], total / 1e9::float8
         FROM leader, darm.partner(shop.model_id, leader.id) added, LATERAL (
-            SELECT name, x, counts[array_position(partners, id)]::bigint AS z FROM cart_item
+            SELECT name, x, counts, array_position(partners, id) AS place FROM cart_item
             WHERE id = ANY (partners) ORDER BY weights[array_position(partners, id)] DESC, name LIMIT 1
-        ) strongest
+        ) strongest, LATERAL (SELECT darm.integer_at(counts, place - 1)::bigint AS z) pair
         ORDER BY total DESC, added.name LIMIT k;
     END IF;
 
@@ -103,8 +104,11 @@ BEGIN
         RETURN QUERY
         SELECT (shown + row_number() OVER (ORDER BY place))::integer, name, y::float8 / n, 1::float8, y::bigint,
                '{}'::text[], 0::float8
-        FROM unnest(shop.item_ids[:k + cardinality(in_cart)], shop.names[:k + cardinality(in_cart)],
-                    shop.counts[:k + cardinality(in_cart)]) WITH ORDINALITY AS best_seller (id, name, y, place)
+        FROM (SELECT substr(shop.members, 1, 4 * (k + cardinality(in_cart))) AS ids,
+                     substr(shop.counts, 1, 4 * (k + cardinality(in_cart))) AS counts OFFSET 0) first,
+             unnest(shop.names[:k + cardinality(in_cart)]) WITH ORDINALITY AS best_seller (name, place),
+             LATERAL (SELECT darm.integer_at(ids, place::integer - 1) AS id,
+                             darm.integer_at(counts, place::integer - 1) AS y) facts
         WHERE (name = ANY (in_cart)) IS NOT TRUE AND id NOT IN (SELECT unnest(partners) FROM unnest(lists))
         ORDER BY place LIMIT k - shown;
     END IF;

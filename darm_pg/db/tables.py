@@ -191,8 +191,8 @@ rule_page = _page(
     *(_required(name, ARRAY(sa.Integer)) for name in ("distinct_consequents", "wholes", "antecedents", "consequents")),
 )
 
-# For darm.recommend. No item or partner that a list leaves out has a count above its cutoff.
-# `partners` are in the order of their weights; the spare ones are the next commonest, and no call reads them.
+# For darm.recommend. `members` are item ids, and no item that they leave out has a count above the cutoff. `partners`
+# repeats the members that are shown, which come first and in the order of their weights.
 partner_list = sa.Table(
     "partner_list",
     metadata,
@@ -200,10 +200,8 @@ partner_list = sa.Table(
     _key("item_id"),
     *(_required(name, sa.Integer) for name in ("segment_id", "count", "cutoff")),
     _required("name", sa.Text(collation="C")),
-    *(
-        _required(name, ARRAY(sa.Integer))
-        for name in ("partners", "counts", "weights", "spare_partners", "spare_counts")
-    ),
+    *(_required(name, ARRAY(sa.Integer)) for name in ("partners", "weights")),
+    *(_required(name, sa.LargeBinary) for name in ("members", "counts")),
     sa.Index("partner_list_name", sa.text("hashtextextended(name, model_id::bigint)"), "segment_id"),
 )
 
@@ -215,7 +213,7 @@ best_seller_list = sa.Table(
     *(_required(name, sa.Integer) for name in ("baskets", "cutoff")),
     _required("model", sa.Text),
     sa.Column("segment", sa.Text(collation="C")),
-    *(_required(name, ARRAY(sa.Integer)) for name in ("item_ids", "counts")),
+    *(_required(name, sa.LargeBinary) for name in ("members", "counts")),
     _required("names", ARRAY(sa.Text(collation="C"))),
     sa.Index("best_seller_list_name", "model", sa.text("hashtext(COALESCE(segment, ''::text))")),
 )

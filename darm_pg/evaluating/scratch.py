@@ -48,7 +48,7 @@ class Scratch(NamedTuple):
 def scratch_model(conn: Connection, counts: Counts) -> Iterator[Scratch]:
     # No model has a negative id, and no other session this one.
     model_id = -scalar(conn, "SELECT pg_backend_pid()")
-    everything = partners.Change(counts.segments, counts.all_items, 0 * counts.items.counts, counts.pairs)
+    everything = partners.Change(counts.segments, counts.all_items, 0 * counts.item_counts, counts.pairs)
     stocked = {counts.segments[code].name for code in set(counts.items.segments.tolist())}
     with rolled_back(conn):
         scratch = Scratch(conn, f"evaluation {model_id}", stocked)

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from darm_pg.native.kernels import hiding_removals as hiding_removals
     from darm_pg.native.kernels import homes as homes
     from darm_pg.native.kernels import lengths as lengths
+    from darm_pg.native.kernels import lists as lists
     from darm_pg.native.kernels import occurrences as occurrences
     from darm_pg.native.kernels import pages as pages
     from darm_pg.native.kernels import publishing as publishing

@@ -18,7 +18,7 @@ _PACKAGE = Path(__file__).parent
 _CHECKSUM_BYTES = 32
 
 # The kernel modules that every run with work to do needs, and those that any run may need.
-WORKER_KERNELS = ("values", "baskets", "homes", "pages", "publishing")
+WORKER_KERNELS = ("values", "baskets", "homes", "pages", "publishing", "lists")
 _POSSIBLE_IN_A_RUN = (*WORKER_KERNELS, "lengths")
 
 _in_this_process: dict[str, MachineCode] = {}

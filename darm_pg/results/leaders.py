@@ -1,22 +1,22 @@
 """Lists of the commonest members, kept exact from the counts that changed. Arrays in, arrays out.
 
-An item owns a list of its partners, and a segment one of its best-sellers. Members are in order of falling count, and
-then of name. A list holds more members than are shown, so that it can lose some before it has to be read afresh.
+An item owns a list of its partners, and a segment one of its best-sellers. A list holds the members with the highest
+counts, and among equals those with the first names. It holds more than are shown, so that it can lose some before it
+has to be read afresh.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from darm_pg.mining.baskets import inverse
-from darm_pg.native.arrays import Flags, Int32s, Int64s, offsets_of
-
-_LOW_HALF = 2**32 - 1
+from darm_pg.mining.baskets import Baskets, inverse
+from darm_pg.native import compiled
+from darm_pg.native.arrays import Flags, Int32s, Int64s, offsets_of, spans, sparse_zeros
 
 
 @dataclass(frozen=True)
@@ -27,112 +27,82 @@ class Entries:
 
     @classmethod
     def both_ways(cls, first: Int32s, second: Int32s, count: Int32s) -> Entries:
-        return cls(first, second, count) + cls(second, first, count)
-
-    def __add__(self, other: Entries) -> Entries:
-        return Entries(*map(np.concatenate, zip(vars(self).values(), vars(other).values(), strict=True)))
+        return cls(np.append(first, second), np.append(second, first), np.tile(count, 2))
 
     def take(self, chosen: NDArray[Any]) -> Entries:
         return Entries(self.owner[chosen], self.member[chosen], self.count[chosen])
 
-    @property
-    def keys(self) -> Int64s:
-        return self.owner.astype(np.int64) << 32 | self.member
+
+class NameOrder(NamedTuple):
+    ids: Int32s
+    """In the order of their names."""
+    ranks: Int32s
+    """By id: its place there."""
+
+    @classmethod
+    def of(cls, ids: Int32s, names: Sequence[str]) -> NameOrder:
+        in_order = ids[sorted(range(len(ids)), key=names.__getitem__)]  # Code points sort as COLLATE "C" does.
+        return cls(in_order, inverse(in_order, ids.max(initial=-1) + 1))
 
 
 class Lists(NamedTuple):
-    """The lists of some owners. Each is the beginning of the list of all its owner's members."""
+    """The list of `owners[i]` is `members[offsets[i]:offsets[i + 1]]`."""
 
     owners: Int32s
-    """Ascending."""
     cutoffs: Int32s
     """By owner: no member that is left out has a higher count. It is 0 if none is left out."""
-    entries: Entries
+    offsets: Int64s
+    members: Int32s
+    counts: Int32s
 
-    @property
-    def rows(self) -> Int32s:
-        """The place in `owners` of each entry's owner."""
-        row_of = np.zeros(self.owners.max(initial=0) + 1, np.int32)
-        row_of[self.owners] = np.arange(len(self.owners))
-        return row_of[self.entries.owner]
+    @classmethod
+    def empty(cls, owners: Int32s) -> Lists:
+        return cls(owners, np.zeros_like(owners), np.zeros(len(owners) + 1, np.int64), owners[:0], owners[:0])
 
     @property
     def sizes(self) -> Int64s:
-        return np.bincount(self.rows, minlength=len(self.owners))
+        return np.diff(self.offsets)
 
+    def take(self, chosen: Flags) -> Lists:
+        if chosen.all():
+            return self
+        sizes, stays = self.sizes[chosen], chosen.repeat(self.sizes)
+        return Lists(
+            self.owners[chosen], self.cutoffs[chosen], offsets_of(sizes), self.members[stays], self.counts[stays]
+        )
 
-class Length(NamedTuple):
-    shown: int
-    stored: int
+    def part(self, start: int, end: int) -> Lists:
+        own, offsets = slice(self.offsets[start], self.offsets[end]), self.offsets[start : end + 1]
+        return Lists(
+            self.owners[start:end], self.cutoffs[start:end], offsets - offsets[0], self.members[own], self.counts[own]
+        )
 
+    def leading(self, length: int) -> tuple[Int64s, Int64s]:
+        """How many of each list's members are among its first `length`, and where all those stand."""
+        sizes = np.minimum(self.sizes, length)
+        return sizes, spans(self.offsets[:-1], sizes)
 
-class Draft(NamedTuple):
-    """Lists whose entries are in no order yet."""
-
-    lists: Lists
-    is_sure: Flags
-    """By entry: it is known to come before every member that is left out."""
-
-    def cut(self, by_name: Int32s, most: int) -> Lists:
-        """Sort each list, and end it at its last sure member or after `most`. `by_name` is a name order, by member."""
-        owners, cutoffs, entries = self.lists
-        rows = self.lists.rows
-        order = in_order(rows, entries.count, by_name[entries.member])
-        rows = rows[order]
-        place = places(rows)
-        lengths = np.zeros(len(owners), np.int64)
-        np.maximum.at(lengths, rows, (place + 1) * self.is_sure[order])
-        ends = np.minimum(lengths, most)[rows]
-        cutoffs, first_out = cutoffs.copy(), place == ends
-        np.maximum.at(cutoffs, rows[first_out], entries.count[order[first_out]])
-        return Lists(owners, cutoffs, entries.take(order[place < ends]))
-
-
-def merged(lists: Lists, changed: Entries, length: Length, all_members: Callable[[Int32s], Entries]) -> Draft:
-    """The lists with these new counts, of which 0 removes a member. Those that run short are read afresh."""
-    unchanged = lists.entries
-    if len(unchanged.owner):
-        unchanged = unchanged.take(~np.isin(unchanged.keys, changed.keys, assume_unique=True))
-    lists = lists._replace(entries=unchanged + changed.take(changed.count > 0))
-    rows = lists.rows
-    is_sure = lists.entries.count > lists.cutoffs[rows]
-    is_sure[: len(unchanged.owner)] = True
-
-    is_short = (lists.cutoffs > 0) & (np.bincount(rows[is_sure], minlength=len(lists.owners)) < length.shown)
-    if is_short.any():
-        fresh, stays = all_members(lists.owners[is_short]), ~is_short[rows]
-        lists = Lists(lists.owners, lists.cutoffs * ~is_short, lists.entries.take(stays) + fresh)
-        is_sure = np.concatenate([is_sure[stays], np.ones(len(fresh.owner), bool)])
-    return _contenders(Draft(lists, is_sure), length.stored)
-
-
-def _contenders(draft: Draft, most: int) -> Draft:
-    """Without the members that are too far down whatever their names, which then need not be looked up."""
-    (owners, cutoffs, entries), sizes = draft.lists, draft.lists.sizes
-    if not len(too_long := np.flatnonzero(sizes > most)):
-        return draft
-    rows, ends = draft.lists.rows.astype(np.int64), sizes.cumsum()
-    ascending = np.sort(rows << 32 | entries.count)
-    least = np.zeros(len(owners), np.int64)
-    least[too_long] = ascending[ends[too_long] - most] & _LOW_HALF
-    stays, cutoffs = entries.count >= least[rows], cutoffs.copy()
-    np.maximum.at(cutoffs, rows[~stays], entries.count[~stays])
-    return Draft(Lists(owners, cutoffs, entries.take(stays)), draft.is_sure[stays])
-
-
-def in_order(owner: NDArray[Any], count: NDArray[Any], by_name: NDArray[Any]) -> Int64s:
-    """The order by owner, falling count and name. Two sorts of one key each are quicker than np.lexsort."""
-    by_count = np.argsort(-count.astype(np.int64) << 32 | by_name)
-    by_owner = np.sort(owner[by_count].astype(np.int64) << 32 | np.arange(len(owner)))
-    return by_count.take(by_owner & _LOW_HALF)
-
-
-def name_order(names: Sequence[str]) -> Int32s:
-    """Each name's place among them. Code points sort as COLLATE "C" does."""
-    return inverse(np.array(sorted(range(len(names)), key=names.__getitem__), np.int32), len(names))
-
-
-def places(owners: NDArray[Any]) -> Int64s:
-    """For ascending owners, how many entries of the same owner come before each."""
-    sizes = np.bincount(owners)
-    return np.arange(len(owners), dtype=np.int64) - offsets_of(sizes)[:-1].repeat(sizes)
+    def merged(self, changed: Entries, order: NameOrder, most: int) -> Lists:
+        """With these new counts, of which 0 removes a member; in order, and as long as is certain, up to `most`."""
+        rows = inverse(self.owners, self.owners.max(initial=-1) + 1)[changed.owner]
+        by_row = Baskets.grouping(rows, len(self.owners))
+        members, counts = np.empty((2, np.minimum(self.sizes + by_row.sizes, most).sum()), np.int32)
+        cutoffs, offsets = self.cutoffs.copy(), np.zeros_like(self.offsets)
+        changed_in = sparse_zeros(max(self.members.max(initial=0), changed.member.max(initial=0)) + 1)
+        compiled.lists.merge(
+            self.offsets,
+            self.members,
+            self.counts,
+            by_row.offsets,
+            changed.member[by_row.items],
+            changed.count[by_row.items],
+            order.ranks,
+            order.ids,
+            changed_in,
+            np.empty(most + 1, np.int64),
+            cutoffs,
+            offsets,
+            members,
+            counts,
+        )
+        return Lists(self.owners, cutoffs, offsets, members[: offsets[-1]], counts[: offsets[-1]])

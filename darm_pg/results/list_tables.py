@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from darm_pg.db.connection import Connection
-from darm_pg.native.arrays import Int32s, Int64s, even_ranges, offsets_of
-from darm_pg.results.leaders import Entries, Lists
-from darm_pg.results.wire import elements, exchange, unpacked
+from darm_pg.native.arrays import Int32s, even_ranges, offsets_of
+from darm_pg.results.leaders import Lists
+from darm_pg.results.wire import exchange, packed, unpacked
 
-_ENTRIES_PER_STATEMENT = 200_000
+_ENTRIES_PER_STATEMENT = 100_000
 
 _LISTS = """
-    SELECT string_agg(int4send(id) || int4send(cutoff) || int4send(cardinality({counts})), ''),
-           string_agg(darm.elements_send({members}), ''), string_agg(darm.elements_send({counts}), '')
-    FROM unnest(%(ids)s) id, LATERAL (SELECT * FROM {table} WHERE (model_id, {key}) = (%(model)s, id) OFFSET 0) list"""
+    SELECT string_agg(int4send(id) || int4send(cutoff) || int4send(length(counts) / 4), ''),
+           string_agg(members, ''), string_agg(counts, '')
+    FROM unnest(%(ids)s) id, LATERAL (
+        SELECT cutoff, members, counts FROM {table} WHERE (model_id, {key}) = (%(model)s, id) OFFSET 0) list"""
 _DELETE = """
     DELETE FROM {table} WHERE ctid = ANY (ARRAY(
         SELECT (SELECT ctid FROM {table} WHERE (model_id, {key}) = (%(model)s, id)) FROM unnest(%(ids)s) id))"""
@@ -26,43 +27,41 @@ _DELETE = """
 class ListTable(NamedTuple):
     table: str
     key: str
-    members: str
-    counts: str
+    shown: int
+    """A list that has fewer members than this, and has left some out, must be read afresh."""
+    stored: int
 
     def load(self, conn: Connection, model_id: int, owners: Int32s, without_rows: Int32s | None = None) -> Lists:
-        """`without_rows` are known to have empty lists, which spares looking for them."""
+        """The owners are in ascending order. `without_rows` are known to have empty lists, and are not looked for."""
         ids = owners if without_rows is None else owners[~np.isin(owners, without_rows)]
         ((heads, members, counts),) = exchange(conn, _LISTS.format_map(self._asdict()), model=model_id, ids=ids)
-        found, found_cutoffs, sizes = unpacked(heads).reshape(-1, 3).T
-        cutoffs = np.zeros(len(owners), np.int32)
-        cutoffs[np.searchsorted(owners, found)] = found_cutoffs
-        return Lists(owners, cutoffs, Entries(found.repeat(sizes), elements(members), elements(counts)))
+        found, *facts = unpacked(heads).reshape(-1, 3).T
+        cutoffs, sizes = columns = np.zeros((2, len(owners)), np.int32)
+        columns[:, np.searchsorted(owners, found)] = facts
+        return Lists(owners, cutoffs, offsets_of(sizes), unpacked(members), unpacked(counts))
 
-    def delete_emptied(self, conn: Connection, model_id: int, before: Lists, after: Lists) -> None:
-        if len(emptied := after.owners[(before.sizes > 0) & (after.sizes == 0)]):
-            exchange(conn, _DELETE.format_map(self._asdict()), model=model_id, ids=emptied)
-
-
-PARTNER_LISTS = ListTable("darm.partner_list", "item_id", "partners || spare_partners", "counts || spare_counts")
-BEST_SELLER_LISTS = ListTable("darm.best_seller_list", "segment_id", "item_ids", "counts")
+    def delete(self, conn: Connection, model_id: int, owners: Int32s) -> None:
+        if len(owners):
+            exchange(conn, _DELETE.format_map(self._asdict()), model=model_id, ids=owners)
 
 
-class Part(NamedTuple):
-    """Some lists, as one statement's parameters. Each list is `[first:last]` of the last two arrays, in SQL's terms."""
-
-    ids: Int32s
-    cutoffs: Int32s
-    firsts: Int64s
-    lasts: Int64s
-    members: Int32s
-    counts: Int32s
+PARTNERS = ListTable("darm.partner_list", "item_id", shown=50, stored=80)
+# Enough for the largest cart and the largest k of sql/35_recommend.sql together.
+BEST_SELLERS = ListTable("darm.best_seller_list", "segment_id", shown=2000, stored=2200)
 
 
-def parts(lists: Lists) -> Iterator[Part]:
-    """Of the lists that are not empty. Their entries must be in order."""
-    sizes = lists.sizes
-    ids, cutoffs, offsets = lists.owners[sizes > 0], lists.cutoffs[sizes > 0], offsets_of(sizes[sizes > 0])
-    for start, end in even_ranges(offsets, 1 + offsets[-1] // _ENTRIES_PER_STATEMENT):
-        own, ends = slice(offsets[start], offsets[end]), offsets[start : end + 1] - offsets[start]
-        members, counts = lists.entries.member[own], lists.entries.count[own]
-        yield Part(ids[start:end], cutoffs[start:end], ends[:-1] + 1, ends[1:], members, counts)
+def parts(lists: Lists) -> Iterator[Lists]:
+    """As many as one statement should take."""
+    return (lists.part(*own) for own in even_ranges(lists.offsets, 1 + lists.offsets[-1] // _ENTRIES_PER_STATEMENT))
+
+
+def parameters(lists: Lists) -> dict[str, Any]:
+    """A statement cuts each list's members and counts out of two long strings."""
+    return {
+        "ids": lists.owners,
+        "cutoffs": lists.cutoffs,
+        "starts": lists.offsets[:-1],
+        "sizes": lists.sizes,
+        "members": packed(lists.members),
+        "counts": packed(lists.counts),
+    }

@@ -2,48 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from darm_pg.db.connection import Connection
-from darm_pg.mining.baskets import inverse
-from darm_pg.native.arrays import Int32s
-from darm_pg.results.leaders import Entries, Length, Lists, in_order, merged, name_order, places
-from darm_pg.results.list_tables import BEST_SELLER_LISTS, PARTNER_LISTS, parts
+from darm_pg.native import compiled
+from darm_pg.native.arrays import Int32s, offsets_of, sparse_zeros
+from darm_pg.results.leaders import Entries, Lists, NameOrder
+from darm_pg.results.list_tables import BEST_SELLERS, PARTNERS, ListTable, parameters, parts
 from darm_pg.results.names import as_json
 from darm_pg.results.wire import exchange
 
-PARTNERS = Length(shown=50, stored=80)
-# Enough for the largest cart and the largest k of sql/35_recommend.sql together.
-BEST_SELLERS = Length(shown=2000, stored=2200)
-
-
 _SAVE_PARTNERS = """
     INSERT INTO darm.partner_list
-        (model_id, item_id, segment_id, count, cutoff, name, partners, counts, weights, spare_partners, spare_counts)
+        (model_id, item_id, segment_id, count, cutoff, name, partners, weights, members, counts)
     SELECT %(model)s, id, segment, count, cutoff, name,
-           (%(members)s)[first:middle], (%(counts)s)[first:middle], (%(weights)s)[first:middle],
-           (%(members)s)[middle + 1:last], (%(counts)s)[middle + 1:last]
-    FROM ROWS FROM (unnest(%(ids)s), unnest(%(segments)s), unnest(%(own_counts)s), unnest(%(cutoffs)s),
-                    json_array_elements_text(%(names)s::json),
-                    unnest(%(firsts)s), unnest(%(middles)s), unnest(%(lasts)s))
-         list (id, segment, count, cutoff, name, first, middle, last)
-    ON CONFLICT (model_id, item_id) DO UPDATE
-    SET (count, cutoff, partners, counts, weights, spare_partners, spare_counts)
-        = (excluded.count, excluded.cutoff, excluded.partners, excluded.counts, excluded.weights,
-           excluded.spare_partners, excluded.spare_counts)"""
+           (%(partners)s)[first + 1:last], (%(weights)s)[first + 1:last],
+           substr(%(members)s, 4 * start + 1, 4 * size), substr(%(counts)s, 4 * start + 1, 4 * size)
+    FROM ROWS FROM (unnest(%(ids)s), unnest(%(cutoffs)s), unnest(%(starts)s), unnest(%(sizes)s), unnest(%(segments)s),
+                    unnest(%(own_counts)s), json_array_elements_text(%(names)s::json),
+                    unnest(%(firsts)s), unnest(%(lasts)s))
+         list (id, cutoff, start, size, segment, count, name, first, last)
+    ON CONFLICT (model_id, item_id) DO UPDATE SET (count, cutoff, partners, weights, members, counts)
+        = (excluded.count, excluded.cutoff, excluded.partners, excluded.weights, excluded.members, excluded.counts)"""
 _SAVE_BEST_SELLERS = """
-    INSERT INTO darm.best_seller_list
-        (model_id, model, segment_id, segment, baskets, cutoff, item_ids, counts, names)
-    SELECT %(model)s, %(model_name)s, id, name, baskets, cutoff, (%(members)s)[first:last],
-           (%(counts)s)[first:last], ARRAY(SELECT %(item_names)s::jsonb ->> generate_series(first - 1, last - 1))
-    FROM ROWS FROM (unnest(%(ids)s), json_array_elements_text(%(names)s::json), unnest(%(baskets)s),
-                    unnest(%(cutoffs)s), unnest(%(firsts)s), unnest(%(lasts)s))
-         list (id, name, baskets, cutoff, first, last)
-    ON CONFLICT (model_id, segment_id) DO UPDATE SET (baskets, cutoff, item_ids, counts, names)
-        = (excluded.baskets, excluded.cutoff, excluded.item_ids, excluded.counts, excluded.names)"""
+    INSERT INTO darm.best_seller_list (model_id, model, segment_id, segment, baskets, cutoff, members, counts, names)
+    SELECT %(model)s, %(model_name)s, id, name, baskets, cutoff,
+           substr(%(members)s, 4 * start + 1, 4 * size), substr(%(counts)s, 4 * start + 1, 4 * size),
+           ARRAY(SELECT %(item_names)s::jsonb ->> generate_series(start, start + size - 1))
+    FROM ROWS FROM (unnest(%(ids)s), unnest(%(cutoffs)s), unnest(%(starts)s), unnest(%(sizes)s),
+                    json_array_elements_text(%(names)s::json), unnest(%(baskets)s))
+         list (id, cutoff, start, size, name, baskets)
+    ON CONFLICT (model_id, segment_id) DO UPDATE SET (baskets, cutoff, members, counts, names)
+        = (excluded.baskets, excluded.cutoff, excluded.members, excluded.counts, excluded.names)"""
 
 
 class Segment(NamedTuple):
@@ -52,18 +45,14 @@ class Segment(NamedTuple):
     baskets: int
 
 
-class Described(NamedTuple):
-    """Facts about some items, in the order in which they were asked for."""
-
-    segments: Int32s
-    names: list[str]
-    counts: Int32s
-
-
 class Published(Protocol):
     """A model's items and its frequent pairs, as they are after the change."""
 
-    def describe(self, items: Int32s) -> Described: ...
+    def names(self, items: Int32s) -> list[str]: ...
+
+    def segments_of(self, items: Int32s) -> Int32s: ...
+
+    def counts(self, items: Int32s) -> Int32s: ...
 
     def partners_of(self, items: Int32s) -> Entries: ...
 
@@ -91,81 +80,97 @@ def weights(together: Int32s, owner_counts: Int32s, partner_counts: Int32s) -> I
 
 def write(conn: Connection, model_id: int, model: str, change: Change, published: Published) -> None:
     """Rewrite the lists that the change affects, and no others."""
-    if change.segments:
-        _write_partners(conn, model_id, change, published)
-        _write_best_sellers(conn, model_id, model, change, published)
+    if not change.segments:
+        return
+    writer = _Writer(conn, model_id, change, published)
+    for lists, order in writer.updated(PARTNERS, writer.affected(), change.pairs, published.partners_of):
+        writer.save_partners(lists, order)
+    best_sellers = BEST_SELLERS.load(conn, model_id, np.array(sorted(s.id for s in change.segments), np.int32))
+    for lists, _ in writer.updated(BEST_SELLERS, best_sellers, change.items, published.items_of):
+        writer.save_best_sellers(lists, model)
 
 
-def _write_partners(conn: Connection, model_id: int, change: Change, published: Published) -> None:
-    stored = _affected(conn, model_id, change, published)
-    draft = merged(stored, change.pairs, PARTNERS, published.partners_of)
-    catalogue = _Catalogue(published, draft.lists.entries.owner, draft.lists.entries.member)
-    lists = draft.cut(catalogue.by_name, PARTNERS.stored)
-    PARTNER_LISTS.delete_emptied(conn, model_id, stored, lists)
-    for part in parts(lists):
-        owners, partners = catalogue.code[part.ids], catalogue.code[part.members]
-        rows = np.arange(len(owners)).repeat(part.lasts - part.firsts + 1)
-        own_weights = weights(part.counts, catalogue.counts[owners][rows], catalogue.counts[partners])
-        order = in_order(2 * rows + (places(rows) >= PARTNERS.shown), own_weights, catalogue.by_name[part.members])
-        exchange(
-            conn,
-            _SAVE_PARTNERS,
-            **part._replace(members=part.members[order], counts=part.counts[order])._asdict(),
-            weights=own_weights[order],
-            middles=np.minimum(part.lasts, part.firsts + PARTNERS.shown - 1),
-            model=model_id,
-            segments=catalogue.segments[owners],
-            own_counts=catalogue.counts[owners],
-            names=catalogue.names_as_json(owners),
-        )
+class _Writer(NamedTuple):
+    conn: Connection
+    model_id: int
+    change: Change
+    published: Published
 
+    def affected(self) -> Lists:
+        """The partner lists of the items that changed, and of the partners of those whose magnitude did."""
+        items, old, new = self.change.items.member, self.change.published_before, self.change.items.count
+        owners = [self.change.pairs.owner, items[(old > 0) & (old != new)]]
+        # Two counts have the same magnitude if they have the same highest bit.
+        if len(reweighed := np.sort(items[(old > 0) & (new > 0) & (old ^ new > old & new)])):
+            own = PARTNERS.load(self.conn, self.model_id, reweighed)
+            owners.append(own.members)
+            if own.cutoffs.any():
+                owners.append(self.published.partners_of(reweighed[own.cutoffs > 0]).member)
+        return PARTNERS.load(self.conn, self.model_id, _distinct(*owners), without_rows=items[old == 0])
 
-def _affected(conn: Connection, model_id: int, change: Change, published: Published) -> Lists:
-    """The lists of the items that changed, and of the partners of those whose magnitude did."""
-    items, old, new = change.items.member, change.published_before, change.items.count
-    owners = [change.pairs.owner, items[(old > 0) & (old != new)]]
-    # Two counts have the same magnitude if they have the same highest bit.
-    if len(reweighed := _distinct(items[(old > 0) & (new > 0) & (old ^ new > old & new)])):
-        own = PARTNER_LISTS.load(conn, model_id, reweighed)
-        owners.append(own.entries.member)
-        if own.cutoffs.any():
-            owners.append(published.partners_of(reweighed[own.cutoffs > 0]).member)
-    return PARTNER_LISTS.load(conn, model_id, _distinct(*owners), without_rows=items[old == 0])
+    def updated(
+        self, table: ListTable, old: Lists, changed: Entries, all_members: Callable[[Int32s], Entries]
+    ) -> Iterator[tuple[Lists, NameOrder]]:
+        """The lists to save, with the order of their members' names. Those that have become empty are deleted."""
+        gone = self.change.items.member[self.change.items.count == 0]
+        had_row = old.sizes > 0
+        while True:
+            mentioned = _distinct(old.members, changed.member)
+            mentioned = mentioned[~np.isin(mentioned, gone)]
+            order = NameOrder.of(mentioned, self.published.names(mentioned))
+            new = old.merged(changed, order, table.stored)
+            is_short = (new.cutoffs > 0) & (new.sizes < table.shown)
+            table.delete(self.conn, self.model_id, new.owners[had_row & ~is_short & (new.sizes == 0)])
+            yield new.take(~is_short & (new.sizes > 0)), order
+            if not is_short.any():
+                return
+            # None of these can run short a second time.
+            old, had_row = Lists.empty(new.owners[is_short]), had_row[is_short]
+            changed = all_members(old.owners)
 
+    def save_partners(self, lists: Lists, name_order: NameOrder) -> None:
+        mentioned = _distinct(lists.owners, name_order.ids)
+        count_of = sparse_zeros(mentioned.max(initial=0) + 1)
+        count_of[mentioned] = self.published.counts(mentioned)
+        for part in parts(lists):
+            sizes, shown = part.leading(PARTNERS.shown)
+            partners, together, offsets = part.members[shown], part.counts[shown], offsets_of(sizes)
+            own_weights = weights(together, count_of[part.owners].repeat(sizes), count_of[partners])
+            order = np.empty(len(shown), np.int64)
+            compiled.lists.order_by_weight(offsets, own_weights, name_order.ranks[partners], order)
+            part.members[shown], part.counts[shown] = (partners := partners[order]), together[order]
+            exchange(
+                self.conn,
+                _SAVE_PARTNERS,
+                **parameters(part),
+                model=self.model_id,
+                segments=self.published.segments_of(part.owners),
+                own_counts=count_of[part.owners],
+                names=as_json(self.published.names(part.owners)),
+                firsts=offsets[:-1],
+                lasts=offsets[1:],
+                partners=partners,
+                weights=own_weights[order],
+            )
 
-def _write_best_sellers(conn: Connection, model_id: int, model: str, change: Change, published: Published) -> None:
-    segment_of = {segment.id: segment for segment in change.segments}
-    stored = BEST_SELLER_LISTS.load(conn, model_id, np.array(sorted(segment_of), np.int32))
-    draft = merged(stored, change.items, BEST_SELLERS, published.items_of)
-    catalogue = _Catalogue(published, draft.lists.entries.member)
-    lists = draft.cut(catalogue.by_name, BEST_SELLERS.stored)
-    BEST_SELLER_LISTS.delete_emptied(conn, model_id, stored, lists)
-    for part in parts(lists):
-        segments = [segment_of[id_] for id_ in part.ids.tolist()]
-        exchange(
-            conn,
-            _SAVE_BEST_SELLERS,
-            **part._asdict(),
-            model=model_id,
-            model_name=model,
-            names=as_json([segment.name for segment in segments]),
-            baskets=np.array([segment.baskets for segment in segments]),
-            item_names=catalogue.names_as_json(catalogue.code[part.members]),
-        )
-
-
-class _Catalogue:
-    """The items that some lists mention. `code` leads from an item's id to its place in the other fields."""
-
-    def __init__(self, published: Published, *mentioned: Int32s) -> None:
-        ids = _distinct(*mentioned)
-        self.segments, self.names, self.counts = published.describe(ids)
-        self.code = inverse(ids, ids.max(initial=-1) + 1)
-        self.by_name = name_order(self.names)[self.code]
-
-    def names_as_json(self, codes: Int32s) -> str:
-        return as_json([self.names[code] for code in codes.tolist()])
+    def save_best_sellers(self, lists: Lists, model: str) -> None:
+        segment_of = {segment.id: segment for segment in self.change.segments}
+        for part in parts(lists):
+            segments = [segment_of[id_] for id_ in part.owners.tolist()]
+            exchange(
+                self.conn,
+                _SAVE_BEST_SELLERS,
+                **parameters(part),
+                model=self.model_id,
+                model_name=model,
+                names=as_json([segment.name for segment in segments]),
+                baskets=np.array([segment.baskets for segment in segments]),
+                item_names=as_json(self.published.names(part.members)),
+            )
 
 
 def _distinct(*ids: Int32s) -> Int32s:
-    return np.flatnonzero(np.bincount(np.concatenate(ids))).astype(np.int32)
+    occurs = np.zeros(max(own.max(initial=0) for own in ids) + 1, bool)
+    for own in ids:
+        occurs[own] = True
+    return np.flatnonzero(occurs).astype(np.int32)

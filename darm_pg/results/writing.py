@@ -49,9 +49,9 @@ def write(conn: Connection, model: Model, names: Names, difference: Difference) 
     if latest:
         history.record_counts(counts, before, changed, version)
         history.record_changes(counts, before, crossings, version)
-    pairs = recommending.changed_pairs(counts, update.pages, changed, added)
+    lists = recommending.ListUpdate(counts, update.pages, changed, added)
     update.save(added)
-    recommending.update_lists(model, names, counts, difference.items, update.published_item_counts, pairs)
+    lists.save(model, names, difference.items, update.published_item_counts)
     return entered_ids
 
 

@@ -15,17 +15,16 @@ CREATE TABLE darm.partner_list (
     cutoff integer NOT NULL,
     name text COLLATE "C" NOT NULL,
     partners integer[] NOT NULL,
-    counts integer[] NOT NULL,
     weights integer[] NOT NULL,
-    spare_partners integer[] NOT NULL,
-    spare_counts integer[] NOT NULL,
+    members bytea NOT NULL,
+    counts bytea NOT NULL,
     PRIMARY KEY (model_id, item_id)
 ) WITH (fillfactor = 80);
 CREATE INDEX partner_list_name ON darm.partner_list (hashtextextended(name, model_id), segment_id);
 ALTER INDEX darm.partner_list_name ALTER 1 SET STATISTICS 0;
 ALTER TABLE darm.partner_list ALTER name SET STATISTICS 0,
     ALTER partners SET STATISTICS 0, ALTER counts SET STATISTICS 0, ALTER weights SET STATISTICS 0,
-    ALTER spare_partners SET STATISTICS 0, ALTER spare_counts SET STATISTICS 0;
+    ALTER members SET STATISTICS 0;
 
 CREATE TABLE darm.best_seller_list (
     model_id integer,
@@ -34,16 +33,16 @@ CREATE TABLE darm.best_seller_list (
     cutoff integer NOT NULL,
     model text NOT NULL,
     segment text COLLATE "C",
-    item_ids integer[] NOT NULL,
-    counts integer[] NOT NULL,
+    members bytea NOT NULL,
+    counts bytea NOT NULL,
     names text[] COLLATE "C" NOT NULL,
     PRIMARY KEY (model_id, segment_id)
 );
 CREATE INDEX best_seller_list_name ON darm.best_seller_list (model, hashtext(coalesce(segment, '')));
 ALTER INDEX darm.best_seller_list_name ALTER 2 SET STATISTICS 0;
-ALTER TABLE darm.best_seller_list ALTER segment SET STATISTICS 0, ALTER item_ids SET STATISTICS 0,
+ALTER TABLE darm.best_seller_list ALTER segment SET STATISTICS 0, ALTER members SET STATISTICS 0,
     ALTER counts SET STATISTICS 0, ALTER names SET STATISTICS 0,
-    ALTER item_ids SET STORAGE EXTERNAL, ALTER counts SET STORAGE EXTERNAL, ALTER names SET STORAGE EXTERNAL"""
+    ALTER members SET STORAGE EXTERNAL, ALTER counts SET STORAGE EXTERNAL, ALTER names SET STORAGE EXTERNAL"""
 
 # So that models recommend before their next run. results/partners.py defines these lists.
 _LISTS = """
@@ -70,9 +69,9 @@ WITH item AS MATERIALIZED (
     INSERT INTO darm.partner_list
     SELECT x.model_id, x.id, segment_id, x.count, coalesce(max(p.count) FILTER (WHERE place = 81), 0), x.name,
            array_agg(p.id ORDER BY weight DESC, p.name) FILTER (WHERE place <= 50),
-           array_agg(p.count ORDER BY weight DESC, p.name) FILTER (WHERE place <= 50),
            array_agg(weight ORDER BY weight DESC, p.name) FILTER (WHERE place <= 50),
-           (array_agg(p.id ORDER BY place))[51:80], (array_agg(p.count ORDER BY place))[51:80]
+           substr(string_agg(int4send(p.id), '' ORDER BY greatest(place, 50), weight DESC, p.name), 1, 4 * 80),
+           substr(string_agg(int4send(p.count), '' ORDER BY greatest(place, 50), weight DESC, p.name), 1, 4 * 80)
     FROM partner p JOIN item x ON (x.model_id, x.id) = (p.model_id, p.x), LATERAL (
         SELECT p.count / (x.count + 10::float8) AS confidence,
                (1 << (32 - position(B'1' IN own_count::bit(32))))::float8 AS magnitude) terms,
@@ -80,10 +79,12 @@ WITH item AS MATERIALIZED (
     WHERE place <= 81 GROUP BY x.model_id, x.id, segment_id, x.count, x.name
 )
 INSERT INTO darm.best_seller_list
-SELECT s.model_id, s.id, baskets, coalesce(counts[2201], 0), m.name, s.name,
-       ids[1:2200], counts[1:2200], names[1:2200]
-FROM (SELECT model_id, segment_id AS id, array_agg(id ORDER BY count DESC, name) AS ids,
-             array_agg(count ORDER BY count DESC, name) AS counts, array_agg(name ORDER BY count DESC, name) AS names
+SELECT s.model_id, s.id, baskets, coalesce(cutoff, 0), m.name, s.name, substr(ids, 1, 4 * 2200),
+       substr(counts, 1, 4 * 2200), names[1:2200]
+FROM (SELECT model_id, segment_id AS id, (array_agg(count ORDER BY count DESC, name))[2201] AS cutoff,
+             string_agg(int4send(id), '' ORDER BY count DESC, name) AS ids,
+             string_agg(int4send(count), '' ORDER BY count DESC, name) AS counts,
+             array_agg(name ORDER BY count DESC, name) AS names
       FROM item GROUP BY 1, 2) sold
 JOIN darm.segment s USING (model_id, id) JOIN darm.model m ON m.id = s.model_id"""
 
