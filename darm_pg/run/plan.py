@@ -10,7 +10,7 @@ from darm_pg.models.model import Model, State
 from darm_pg.models.window import Instant, Window
 from darm_pg.reading.changes import backlog, is_indexed, is_item_indexed
 from darm_pg.run.backstop import recount_due
-from darm_pg.run.costs import Costs, can_remember_all, wants_all_baskets
+from darm_pg.run.costs import Costs, can_remember_all, most_remembered_lines, wants_all_baskets
 
 
 @dataclass(frozen=True)
@@ -71,6 +71,7 @@ def plan_for(snapshot: Snapshot, request: Request, window: Window | None) -> Pla
     backlogs = backlog(snapshot, state.window, window)
     if not (snapshot.has_news or request.settings_changed or any(one.deleted or one.inserted for one in backlogs)):
         return Idle()
+    memory = snapshot.database.memory
     if state.stamp is None:
         return Rebuild("this is the first run with work to do since darm-pg was upgraded")
     if (
@@ -79,5 +80,6 @@ def plan_for(snapshot: Snapshot, request: Request, window: Window | None) -> Pla
         and can_remember_all(state.occurrences, snapshot.database)
     ):
         return Rebuild("the table had to be read so often that the baskets are remembered from now on")
-    memory = snapshot.database.memory
+    if state.remembered.is_all and state.occurrences > most_remembered_lines(memory):
+        return Rebuild("the remembered baskets no longer fit in memory")
     return Count(Costs(model, state, backlogs, memory, is_indexed(snapshot), lambda: is_item_indexed(snapshot)))

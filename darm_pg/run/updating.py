@@ -56,6 +56,9 @@ class Update:
         rows = _recoded(self.before, codes, items, [deleted, inserted])
         self._values = _by_row(changes.values, codes, rows, len(self.before)) if changes.values else None
         self.lines = lines_of(self.segments, self.before)
+        self._most_remembered = policy.most_remembered(state, snapshot.database.memory)
+        if changes is not NO_CHANGES and not state.remembered.is_all:
+            private.baskets.save(self._most_remembered)  # Another worker may have had more memory.
         self._marked = step.marked(self.before, private.baskets.stored.start, private.baskets.stored.stop)
         self.after, self.lost = step.counted(
             self._marked, deleted, inserted, self._state.baskets, self.lines, self._settings.max_length
@@ -111,7 +114,7 @@ class Update:
         before, after, refreshed = revision
         records = patch_records(before, after, revision.kept), whole_records(refreshed, refreshed.counts > 0)
         private.homes.add(after, records, self._pruned)
-        private.baskets.save(policy.most_remembered(self._state, self._snapshot.database.memory))
+        private.baskets.save(self._most_remembered)
 
     def _pruned(self, homes: Homes) -> Homes:
         nodes = policy.worth_tracking(homes, lines_of(self.segments, homes))
