@@ -144,6 +144,11 @@ class Shop:
         rng.choices(actions, weights)[0]()
 
 
+def remember_all_baskets(monkeypatch):
+    """As large models do. The others refresh from the table."""
+    monkeypatch.setattr("darm_pg.run.costs._FEWEST_LINES_WORTH_REMEMBERING", 0)
+
+
 def follow(darm, conn, rng, source, steps, truncate_at=None):
     """Create a model, and compare it with brute force after each step of changes. Gives the modes of its runs."""
     thresholds = {
@@ -175,7 +180,9 @@ def follow(darm, conn, rng, source, steps, truncate_at=None):
 
 @pytest.mark.parametrize("header", [False, True], ids=["alone", "header"])
 @pytest.mark.parametrize("array", [False, True], ids=["lines", "arrays"])
-def test_every_run_on_a_table_equals_brute_force(darm, conn, array, header):
+def test_every_run_on_a_table_equals_brute_force(darm, conn, monkeypatch, array, header):
+    if array != header:
+        remember_all_baskets(monkeypatch)
     modes = Counter()
     for window, filtered in product([False, True], repeat=2):
         rng = random.Random(f"{array}{header}{window}{filtered}{SEED}")
@@ -188,7 +195,9 @@ def test_every_run_on_a_table_equals_brute_force(darm, conn, array, header):
 
 
 @pytest.mark.parametrize("group", range(3))
-def test_every_run_on_a_view_equals_brute_force(darm, conn, group):
+def test_every_run_on_a_view_equals_brute_force(darm, conn, monkeypatch, group):
+    if group == 1:
+        remember_all_baskets(monkeypatch)
     modes = Counter()
     for number in range(8):
         rng = random.Random(f"{group} {number}{SEED}")
