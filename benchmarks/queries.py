@@ -57,16 +57,17 @@ def listed(b: Bench, model: str, **options: Any) -> Callable[[], list[float]]:
 
 
 def finish_rules(b: Bench) -> int:
-    """Copy the large model's rules to the plain table. Only the best by lift are judged, which is all that it needs."""
-    rules = b.conn.execute(
-        f"""CREATE TABLE plain AS
-            WITH bar AS MATERIALIZED (SELECT %s::float8 AS least)
-            SELECT {_COLUMNS}, CASE WHEN lift >= least THEN p_adjusted ELSE 0 END AS p_adjusted,
-                   CASE WHEN lift >= least THEN redundant ELSE true END AS redundant
-            FROM darm.rules, bar WHERE model = 'large'""",
-        [listed(b, "large", significant=True, non_redundant=True, limit=20)()[-1]],
-    ).rowcount
-    b.conn.execute("VACUUM ANALYZE plain")
+    """Copy the large model's rules to `plain`, and with their verdicts to `judged`. Return how many there are."""
+    rules = b.conn.execute(f"CREATE TABLE plain AS SELECT {_COLUMNS} FROM darm.rules WHERE model = 'large'").rowcount
+    # Judging every rule would take minutes. Those below the answer are marked redundant, which spares the rival work.
+    b.conn.execute(
+        f"""CREATE TABLE judged AS
+            SELECT {_COLUMNS}, 0::float8 AS p_adjusted, true AS redundant FROM plain WHERE lift < %(bar)s
+            UNION ALL
+            SELECT {_COLUMNS}, p_adjusted, redundant FROM darm.rules WHERE model = 'large' AND lift >= %(bar)s""",
+        {"bar": listed(b, "large", significant=True, non_redundant=True, limit=20)()[-1]},
+    )
+    b.conn.execute("VACUUM ANALYZE plain, judged")
     b.settle()
     return rules
 
@@ -81,7 +82,7 @@ def top_rules(b: Bench) -> None:
         (
             "The same, significant and non-redundant",
             listed(b, "large", limit=20, significant=True, non_redundant=True),
-            lifts(b, f"plain WHERE p_adjusted <= 0.05 AND NOT redundant {_TOP}"),
+            lifts(b, f"judged WHERE p_adjusted <= 0.05 AND NOT redundant {_TOP}"),
         ),
     ):
         taken = race(ours, rival)
@@ -89,10 +90,7 @@ def top_rules(b: Bench) -> None:
 
 
 def one_item(b: Bench) -> None:
-    heading(
-        "One item's top ten rules, for the item whose number of rules is nearest to the first column",
-        *("Wanted", "Rules in the small model; the large", "Interface", "Small", "Large", "Ratio"),
-    )
+    heading("One item's top ten rules", "Item", "Its rules: small; large", "Interface", "Small", "Large", "Ratio")
     b.conn.execute(
         """CREATE TABLE tally AS
            SELECT model, unnest(antecedent || consequent) AS item, count(*) FROM (
@@ -102,15 +100,23 @@ def one_item(b: Bench) -> None:
     )
     nearest = "SELECT item, count FROM tally WHERE model = %s ORDER BY abs(ln(count / %s::float8)), item LIMIT 1"
     source = "darm.rules_with(%s, %s::text) ORDER BY lift DESC LIMIT 10"
-    for wanted in (10, 50, 400):
-        chosen = {model: b.conn.execute(nearest, [model, wanted]).fetchall()[0] for model in ("small", "large")}
+    cases = {
+        f"One with about {wanted} rules in each": {
+            model: b.conn.execute(nearest, [model, wanted]).fetchall()[0] for model in ("small", "large")
+        }
+        for wanted in (10, 400)
+    }
+    small_item = cases["One with about 10 rules in each"]["small"]
+    same = b.conn.execute("SELECT item, count FROM tally WHERE model = 'large' AND item = %s", small_item[:1])
+    cases["The same in both"] = {"small": small_item, "large": same.fetchall()[0]}
+    for case, chosen in cases.items():
         for interface, contenders in (
             ("`darm.rules_with`", [lifts(b, source, model, item) for model, (item, _) in chosen.items()]),
             ("`rules(item=…)`", [listed(b, model, item=item, limit=10) for model, (item, _) in chosen.items()]),
         ):
-            small, large = race(*contenders, rounds=21, same=False)
+            small, large = race(*contenders, rounds=11, same=False)
             sizes = "; ".join(f"{count:,}" for _, count in chosen.values())
-            row(wanted, sizes, interface, f"{small:.1f} ms", f"{large:.1f} ms", times(large / small))
+            row(case, sizes, interface, f"{small:.1f} ms", f"{large:.1f} ms", times(large / small))
 
 
 def stored_bytes(b: Bench) -> int:
@@ -150,19 +156,21 @@ def measure(b: Bench, shop: Shop, parts: Sequence[str]) -> None:
         one_item(b)
     if "storage" in parts:
         storage(b, built)
-    b.discard("baskets", "plain", "tally")
+    b.discard("baskets", "plain", "judged", "tally")
     b.conn.execute("VACUUM FULL")
 
 
 @click.command(help=__doc__)
 @click.option("--data", type=click.Path(exists=True, path_type=Path), help="Also measure retail.dat.gz from here.")
 @click.option("--only", type=click.Choice(["queries", "storage"]), help="Default: both.")
-def main(data: Path | None, only: str | None) -> None:
+@click.option("--journey/--no-journey", default=True, help="Whether to measure Complete Journey.")
+def main(data: Path | None, only: str | None, journey: bool) -> None:
     parts = [only] if only else ["queries", "storage"]
     with bench() as b:
-        load_journey(b.conn)
-        b.conn.execute(_TYPES)
-        measure(b, Shop("Complete Journey's product types", 620, 28), parts)
+        if journey:
+            load_journey(b.conn)
+            b.conn.execute(_TYPES)
+            measure(b, Shop("Complete Journey's product types", 620, 28), parts)
         if data:
             load_lines(b.conn, "baskets", read_fimi(data / "retail.dat.gz"))
             measure(b, Shop("retail", 220, 7), parts)
