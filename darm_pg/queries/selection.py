@@ -72,7 +72,11 @@ class Candidate(NamedTuple):
 
 class Selection(Generic[Row]):
     def __init__(self, subject: Subject, listing: Listing[Row], columns: Sequence[str], filters: RuleFilters) -> None:
-        self.subject, self._listing, self._columns = subject, listing, set(columns) - {"segment"}
+        self.subject, self._listing, self._columns = (
+            subject,
+            listing,
+            set(columns).intersection(listing.fields) - {"segment"},
+        )
         allowed = (RuleFilters if "lift" in listing.fields else Filters).__annotations__
         if unknown := sorted(filters.keys() - allowed.keys()):
             raise UsageError(f"There is no option {few(unknown[:1])}. The options are: {', '.join(allowed)}.")

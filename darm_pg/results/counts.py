@@ -5,9 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from darm_pg.db.connection import Connection
+from darm_pg.mining.baskets import Baskets
 from darm_pg.native.arrays import Int32s, Int64s, Integers, offsets_of, spans, sparse_zeros
+from darm_pg.results.cache import PageCaches, page_keys
 from darm_pg.results.segments import Segments
-from darm_pg.results.wire import batches, elements, exchange, packed
+from darm_pg.results.wire import batches, elements, exchange, packed, unpacked
 
 PAGE = 64
 """Itemsets in a row. Fewer would slow a day's changes down, and more would inflate a single basket's WAL."""
@@ -24,17 +26,22 @@ class CountPages:
     to its own count. Where the count is 0, `low` is the version from which the id may be used again.
     """
 
-    def __init__(self, conn: Connection, model_id: int, segments: Segments, growth: Integers | int = 0) -> None:
+    def __init__(
+        self,
+        conn: Connection,
+        model_id: int,
+        segments: Segments,
+        growth: Integers | int = 0,
+        caches: PageCaches | None = None,
+    ) -> None:
         """`growth` is how many itemsets each segment may gain."""
         self.conn, self.model_id, self.segments = conn, model_id, segments
-        self._stored_pages = segments.pages.copy()
+        self.caches, self._stored_pages = caches or PageCaches(), segments.pages.copy()
         # Pages are numbered from 1, like the rows of the array into which a view gathers them.
         self._first_pages = offsets_of(1 + segments.pages + -(-growth // PAGE))
         self.bases = self._first_pages[:-1] * PAGE
         self._is_read = np.zeros(self._first_pages[-1], bool)
-        self.before, self.after, self.low, self.high, self._low_before, self._high_before = (
-            sparse_zeros(len(self._is_read) * PAGE) for _ in range(6)
-        )
+        self.before, self.after, self.low, self.high = (sparse_zeros(len(self._is_read) * PAGE) for _ in range(4))
 
     def places(self, segment_ids: Integers, ids: Integers) -> Int64s:
         return self.bases[self.segments.rows_of(segment_ids)] + ids
@@ -61,31 +68,34 @@ class CountPages:
         rows = self.rows_of(pages * PAGE)
         return {"model": self.model_id, "segments": self.segments.id[rows], "pages": pages - self._first_pages[rows]}
 
+    def cache_keys(self, pages: Integers) -> Int64s:
+        rows = self.rows_of(pages * PAGE)
+        return page_keys(self.segments.id[rows], pages - self._first_pages[rows])
+
     def stored(self, pages: Integers) -> Integers:
         rows = self.rows_of(pages * PAGE)
         numbers = pages - self._first_pages[rows]
         return pages[(numbers > 0) & (numbers <= self._stored_pages[rows])]
 
     def read(self, pages: Integers) -> None:
+        """`pages` are in order."""
         unread = self.stored(pages[~self._is_read[pages]])
         self._is_read[pages] = True
-        for batch in batches(len(unread)):
+        missing = unread[self.caches.counts.rows(self.cache_keys(unread)) < 0]
+        for batch in batches(len(missing)):
             ((counts, ranges),) = exchange(
                 self.conn,
                 """SELECT string_agg(darm.elements_send(counts), ''), string_agg(ranges, '')
                    FROM unnest(%(segments)s, %(pages)s) wanted (segment, number), LATERAL (
                        SELECT counts, ranges FROM darm.count_page
                        WHERE (model_id, segment_id, page) = (%(model)s, segment, number) OFFSET 0) p""",
-                **self.keys(unread[batch]),
+                **self.keys(missing[batch]),
             )
-            low, high = np.frombuffer(ranges, ">i4").reshape(-1, 2).T
-            for columns, values in (
-                ((self.before, self.after), elements(counts)),
-                ((self.low, self._low_before), low),
-                ((self.high, self._high_before), high),
-            ):
-                for column in columns:
-                    _paged(column)[unread[batch]] = values.reshape(-1, PAGE)
+            low, high = unpacked(ranges).reshape(-1, PAGE, 2).transpose(2, 0, 1)
+            self._remember(missing[batch], np.stack([_paged(elements(counts)), low, high], axis=1))
+        values = self._cached[self.caches.counts.rows(self.cache_keys(unread))]
+        for column, part in ((self.before, 0), (self.after, 0), (self.low, 1), (self.high, 2)):
+            _paged(column)[unread] = values[:, part]
 
     def differing(self, lines_before: Int32s) -> Int64s:
         """The places whose count has changed, or which the frequent line has passed."""
@@ -124,13 +134,31 @@ class CountPages:
         self.low[places], self.high[places] = 0, NEVER
 
     def save(self) -> None:
-        pages = np.flatnonzero(self._is_read)
-        differs = np.zeros(len(pages), bool)
-        for new, old in ((self.after, self.before), (self.low, self._low_before), (self.high, self._high_before)):
-            differs |= (_paged(new)[pages] != _paged(old)[pages]).any(axis=1)
-        changed = pages[differs]
-        for batch in batches(len(changed)):
-            counts, low, high = (_paged(column)[changed[batch]] for column in (self.after, self.low, self.high))
+        read = np.flatnonzero(self._is_read)
+        for batch in batches(len(read)):
+            pages, rows = read[batch], self.caches.counts.rows(self.cache_keys(read[batch]))
+            values = np.stack([_paged(column)[pages] for column in (self.after, self.low, self.high)], axis=1)
+            is_new, is_changed = (rows < 0) & values.any(axis=(1, 2)), rows >= 0
+            is_changed[is_changed] = (values[is_changed] != self._cached[rows[is_changed]]).any(axis=(1, 2))
+            self._cached[rows[is_changed]] = values[is_changed]
+            self._remember(pages[is_new], values[is_new])
+            self._store(pages[is_new | is_changed], values[is_new | is_changed])
+        self._stored_pages = self.segments.pages.copy()
+
+    @property
+    def _cached(self) -> Int32s:
+        """For each of the cache's rows: the counts, the lows and the highs."""
+        return self.caches.counts.column(0).items.reshape(-1, 3, PAGE)
+
+    def _remember(self, pages: Integers, values: Int32s) -> None:
+        if len(pages):
+            self.caches.counts.put(
+                self.cache_keys(pages), Baskets(np.arange(len(pages) + 1) * 3 * PAGE, values.ravel())
+            )
+
+    def _store(self, pages: Integers, values: Int32s) -> None:
+        if len(pages):
+            counts, low = values[:, 0], values[:, 1]
             exchange(
                 self.conn,
                 """INSERT INTO darm.count_page (model_id, segment_id, page, opens, counts, ranges)
@@ -139,10 +167,10 @@ class CountPages:
                    FROM unnest(%(segments)s, %(pages)s, %(opens)s) WITH ORDINALITY p (segment, page, opens, place)
                    ON CONFLICT (model_id, segment_id, page) DO UPDATE
                    SET (opens, counts, ranges) = (excluded.opens, excluded.counts, excluded.ranges)""",
-                **self.keys(changed[batch]),
+                **self.keys(pages),
                 opens=np.partition(np.where(counts == 0, low, NEVER), _ROOM - 1)[:, _ROOM - 1],
                 counts=counts,
-                ranges=packed(np.stack([low, high], axis=-1)),
+                ranges=packed(values[:, 1:].transpose(0, 2, 1)),
             )
 
 

@@ -17,6 +17,8 @@ from darm_pg.results.wire import batches, exchange, packed, unpacked
 
 # The index on items takes new entries in a list, which every search reads. It is merged in at this size.
 _PENDING_KB, _BULK_PENDING_KB = 256, 16384
+# In reads of one page from the server.
+_COST_OF_SEARCH, _COST_OF_CACHED_PAGE = 30, 0.04
 
 
 @dataclass(frozen=True)
@@ -52,44 +54,46 @@ def any_of(flags: Flags, offsets: Int64s) -> Flags:
 
 
 class ItemsetPages:
-    """Reads and writes the pages of the segments that `counts` has. No page is read twice."""
+    """Reads and writes the pages of the segments that `counts` has."""
 
     def __init__(self, counts: CountPages, max_consequent: int | str) -> None:
         self._counts, self._conn, self._max_consequent = counts, counts.conn, max_consequent
-        self._pages = np.empty(0, np.int64)
-        self._read = Itemsets.concatenate([])
+        self._cache = counts.caches.itemsets
 
     def on(self, pages: Integers) -> Itemsets:
         """The stored itemsets of these pages, also those that are kept only for the history."""
-        unread = self._counts.stored(np.setdiff1d(pages, self._pages, assume_unique=True))
-        if len(unread):
-            self._pages = np.append(self._pages, unread)
-            self._read = Itemsets.concatenate(
-                [self._read, *(self._fetch(unread[part]) for part in batches(len(unread)))]
-            )
-        return self._read.take(np.isin(self._read.places // PAGE, pages, kind="table"))
+        pages = self._counts.stored(pages)
+        return self.at(spans(pages * PAGE, np.full(len(pages), PAGE)))
 
     def at(self, places: Integers) -> Itemsets:
-        found = self.on(self._counts.pages_of(places))
-        return found.take(np.isin(found.places, places, kind="table"))
+        """The itemsets at these places of stored pages, in the same order. Empty slots are left out."""
+        pages = self._counts.pages_of(places)
+        row_of = np.empty(pages.max(initial=0) + 1, np.int64)
+        row_of[pages] = self._rows(pages)
+        slots, items = row_of[places // PAGE] * PAGE + places % PAGE, self._cache.column(0)
+        is_used = items.offsets[slots + 1] > items.offsets[slots]
+        slots = slots[is_used]
+        return Itemsets(places[is_used].astype(np.int64), items.take(slots), self._cache.column(1).take(slots))
 
-    def pages_above(self, antecedents: Itemsets) -> Int64s:
-        """Pages among which are all that hold a split with one of these as its antecedent."""
-        found = exchange(
-            self._conn,
-            """SELECT DISTINCT p.segment_id, p.page
-               FROM unnest(%(ids)s, %(starts)s, %(sizes)s) wanted (id, start, size),
-                    darm.pages_holding(
-                        ARRAY(SELECT darm.item_key(%(model)s, unnest((%(items)s)[start + 1:start + size]))),
-                        true, CASE WHEN %(is_narrow)s THEN size + 1 END, id) p""",
-            model=self._counts.model_id,
-            ids=self._counts.ids_of(antecedents.places),
-            starts=antecedents.items.offsets[:-1],
-            sizes=antecedents.items.sizes,
-            items=antecedents.items.items,
-            is_narrow=self._max_consequent == 1,
-        )
-        return self._found(found)
+    def above(self, antecedents: Int64s) -> Int64s:
+        """The places of the itemsets that have a split with one of these as its antecedent."""
+        counts, rows = self._counts, self._counts.rows_of(antecedents)
+        # Searching for each one can take longer than going through a whole segment.
+        pages = counts.all_pages(np.unique(rows))
+        costs = np.where(self._cache.rows(counts.cache_keys(pages)) < 0, 1, _COST_OF_CACHED_PAGE)
+        whole_cost = np.bincount(counts.rows_of(pages * PAGE), costs, len(counts.bases))
+        is_crowded = np.bincount(rows, minlength=len(counts.bases)) * _COST_OF_SEARCH > whole_cost
+        pages = counts.all_pages(np.flatnonzero(is_crowded))
+        if len(few := antecedents[~is_crowded[rows]]):
+            pages = np.union1d(pages, self._search_above(self.at(few)))
+
+        is_wanted, found = sparse_zeros(len(counts.after)), np.empty(len(pages) * PAGE, np.int64)
+        is_wanted[antecedents] = 1
+        cached, bases = self._rows(pages), counts.bases[counts.rows_of(pages * PAGE)]
+        sides = self._cache.column(1)
+        return found[
+            : compiled.publishing.find_above(pages, cached, bases, sides.offsets, sides.items, is_wanted, found)
+        ]
 
     def pages_with_any(self, items: Integers, size: int | None = None) -> Int64s:
         """The pages that name one of these items, and if there is a `size`, have an itemset of that size."""
@@ -114,12 +118,37 @@ class ItemsetPages:
             self._conn.execute(f"SET LOCAL gin_pending_list_limit = {limit}")
             self._store(pages[batch], itemsets.take(np.arange(firsts[batch.start], firsts[batch.stop])), names)
 
+    def _search_above(self, antecedents: Itemsets) -> Int64s:
+        found = exchange(
+            self._conn,
+            """SELECT DISTINCT p.segment_id, p.page
+               FROM unnest(%(ids)s, %(starts)s, %(sizes)s) wanted (id, start, size),
+                    darm.pages_holding(
+                        ARRAY(SELECT darm.item_key(%(model)s, unnest((%(items)s)[start + 1:start + size]))),
+                        true, CASE WHEN %(is_narrow)s THEN size + 1 END, id) p""",
+            model=self._counts.model_id,
+            ids=self._counts.ids_of(antecedents.places),
+            starts=antecedents.items.offsets[:-1],
+            sizes=antecedents.items.sizes,
+            items=antecedents.items.items,
+            is_narrow=self._max_consequent == 1,
+        )
+        return self._found(found)
+
+    def _rows(self, pages: Integers) -> Int64s:
+        """These stored pages' rows in the cache, into which they are read if need be."""
+        keys = self._counts.cache_keys(pages)
+        missing = pages[self._cache.rows(keys) < 0]
+        for batch in batches(len(missing)):
+            self._fetch(missing[batch])
+        return self._cache.rows(keys)
+
     def _found(self, keys: list[tuple[int, ...]]) -> Int64s:
         segments, pages = np.array(keys, np.int64).reshape(-1, 2).T
         is_ours = np.isin(segments, self._counts.segments.id)
         return self._counts.pages_of(self._counts.places(segments[is_ours], pages[is_ours] * PAGE))
 
-    def _fetch(self, pages: Integers) -> Itemsets:
+    def _fetch(self, pages: Integers) -> None:
         ((sizes, members, sides, items, item_counts),) = exchange(
             self._conn,
             """SELECT string_agg(sizes, ''), string_agg(members, ''), string_agg(sides, ''), string_agg(items, ''),
@@ -131,11 +160,11 @@ class ItemsetPages:
         )
         slots = unpacked(sizes, "u1")
         firsts = np.repeat(offsets_of(unpacked(item_counts))[:-1] - 1, slots.reshape(-1, PAGE).sum(axis=1))
-        sizes, (high, low) = slots[slots > 0], unpacked(members, "u1").reshape(-1, 2).T
-        return Itemsets(
-            spans(pages * PAGE, np.full(len(pages), PAGE))[slots > 0],
-            Baskets(offsets_of(sizes), unpacked(items)[firsts + (high - 128) * 128 + low]),
-            Baskets(offsets_of(2 * split_counts(sizes, self._max_consequent)), unpacked(sides)),
+        high, low = unpacked(members, "u1").reshape(-1, 2).T
+        self._cache.put(
+            self._counts.cache_keys(pages),
+            Baskets(offsets_of(slots), unpacked(items)[firsts + (high - 128) * 128 + low]),
+            Baskets(offsets_of(2 * split_counts(slots, self._max_consequent)), unpacked(sides)),
         )
 
     def _store(self, pages: Integers, itemsets: Itemsets, names: Names) -> None:
@@ -143,6 +172,12 @@ class ItemsetPages:
         sizes, splits = np.zeros((2, len(pages), PAGE), np.int32)
         sizes[slots], splits[slots] = itemsets.items.sizes, itemsets.sides.sizes // 2
         member_ends, split_ends = offsets_of(sizes.sum(axis=1)), offsets_of(splits.sum(axis=1))
+        if len(self._cache):  # A first build would only double its memory.
+            self._cache.put(
+                self._counts.cache_keys(pages),
+                Baskets(offsets_of(sizes.ravel()), itemsets.items.items),
+                Baskets(offsets_of(2 * splits.ravel()), itemsets.sides.items),
+            )
 
         # Each page lists its own items once, and its itemsets' members are positions in that list.
         items, members = np.empty((2, member_ends[-1]), np.int32)

@@ -13,6 +13,7 @@ from darm_pg.db.connection import Connection, scalar
 from darm_pg.models.model import Model
 from darm_pg.native.arrays import Int32s, Integers
 from darm_pg.results import items
+from darm_pg.results.cache import PageCaches
 from darm_pg.results.wire import exchange, unpacked
 
 _LOOK_UP = """
@@ -45,6 +46,8 @@ class Names:
         self._new_segments: set[int] = set()
         self._new_items: set[int] = set()
         self._knows_all = False
+        self.pages = PageCaches()
+        """The writer keeps these here, since they stay valid exactly as long as the names do."""
 
     def __len__(self) -> int:
         return len(self._items)

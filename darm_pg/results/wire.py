@@ -6,7 +6,6 @@ statement cuts it out of a long one.
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
@@ -27,9 +26,9 @@ class _IntegerArrayDumper(adapt.Dumper):
     format, oid = pq.Format.BINARY, _INTEGER.array_oid
 
     def dump(self, obj: Integers) -> bytes:
-        elements = np.full((obj.size, 2), 4, ">i4")
-        elements[:, 1] = obj.ravel()
-        return struct.pack(">5i", 1, 0, _INTEGER.oid, obj.size, 1) + elements.tobytes()
+        sent = np.full(5 + 2 * obj.size, 4, ">i4")
+        sent[:5], sent[6::2] = (1, 0, _INTEGER.oid, obj.size, 1), obj.ravel()
+        return sent.tobytes()
 
 
 def exchange(conn: Connection, statement: str, **parameters: Any) -> list[tuple[Any, ...]]:
@@ -42,7 +41,7 @@ def exchange(conn: Connection, statement: str, **parameters: Any) -> list[tuple[
 
 def packed(numbers: NDArray[Any], dtype: str = ">i4") -> bytes:
     """As `int4send` writes them, and `darm.integer_at` reads them."""
-    return numbers.astype(dtype).tobytes()
+    return numbers.astype(dtype, order="C").tobytes()
 
 
 def unpacked(data: bytes | None, dtype: str = ">i4") -> Int32s:

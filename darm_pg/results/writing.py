@@ -11,6 +11,7 @@ from darm_pg.models.model import Model
 from darm_pg.models.settings import bounded_ratio
 from darm_pg.native.arrays import Int32s, Int64s, Integers, concatenated, offsets_of, sparse_zeros
 from darm_pg.results import history, recommending, rules
+from darm_pg.results.cache import PageCaches
 from darm_pg.results.counts import CountPages
 from darm_pg.results.difference import Difference, Entered
 from darm_pg.results.history import REMEMBERED_VERSIONS, Version
@@ -29,6 +30,7 @@ def write(conn: Connection, model: Model, names: Names, difference: Difference) 
     latest = history.latest_version(conn, model.id)
     if latest and latest.confidence != confidence:
         history.judge_again(conn, model, confidence)
+        names.pages = PageCaches()
     version = latest.number if latest else 0
 
     update = _Update(conn, model, names, difference)
@@ -90,7 +92,7 @@ class _Update:
         )
         self._growth = np.bincount(after.rows_of(self._entering.segment), minlength=len(after))
 
-        self.counts = CountPages(conn, model.id, after, self._growth)
+        self.counts = CountPages(conn, model.id, after, self._growth, names.pages)
         self.pages = ItemsetPages(self.counts, model.settings.max_consequent)
         places = self.counts.places(
             np.append(items.segment[singles > 0], changed.segment), np.append(singles[singles > 0], changed.id)
@@ -142,10 +144,12 @@ class _Update:
     def save(self, added: Itemsets) -> None:
         items, was_stored, segments = self._difference.items, self._old_item_counts > 0, self.counts.segments
         erased = items.id[was_stored & (items.count == 0)]
-        self.counts.save()
         self.pages.save(added, erased, self._names)
+        self.counts.save()
         self._items.save()
         stay = segments.save(self._conn, self._model.id, self._names.of_segments(self._conn, segments.id))
+        if gone := [segment for segment, stays in stay.items() if not stays]:
+            self._names.pages.forget(np.array(gone))
         self._names.settle(self._conn, items.id[~was_stored & (items.count > 0)], erased, stay)
 
     def _sort_by_name(self, itemsets: Baskets) -> Int32s:

@@ -47,6 +47,8 @@ def test_searches_and_limits(darm, conn, max_consequent):
         assert darm.rules("m", non_redundant=True, limit=limit) == simplest[:limit]
     for sort in ("count", "antecedent", ["size:asc", "lift:asc"]):
         assert darm.rules("m", sort=sort, limit=7) == darm.rules("m", sort=sort)[:7]
+    assert darm.rules("m", measures="all", limit=2) == darm.rules("m", measures="all", limit=3)[:2] != []
+    assert darm.pairs("m", measures="all", limit=2) == darm.pairs("m", measures="all")[:2]
     itemsets = darm.itemsets("m")
     assert darm.itemsets("m", limit=9) == itemsets[:9]
     assert darm.itemsets("m", item="i7", any_item=["i1", "i2"]) == [

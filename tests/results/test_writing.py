@@ -114,7 +114,6 @@ def basket(rng, step):
     ids=["count", "share"],
 )
 def test_the_views_follow_differences(darm, conn, settings, monkeypatch):
-    monkeypatch.setattr("darm_pg.results.rules._PAGES_PER_SEARCH", 1)  # A small model, too, is then searched.
     rng, shop, erased_at = random.Random(5), Shop(darm, conn, min_confidence="40%", **settings), {}
     shop.baskets = {"east": [basket(rng, 0) for _ in range(300)], "west": [basket(rng, 0) for _ in range(70)]}
     for step in range(45):
@@ -126,6 +125,10 @@ def test_the_views_follow_differences(darm, conn, settings, monkeypatch):
             shop.baskets[f"pop-up {step}"] = [{"i1", "i2"}, {"i1", "i2", "i3"}]
         if step % 9 == 8:
             shop.judge_by(rng.choice(["0%", "25%", "50%", "100%"]))
+        if step % 7 == 3:
+            shop.names = Names(shop.model)  # As in a new process.
+        # At no cost, even a small model is searched through its index.
+        monkeypatch.setattr("darm_pg.results.itemsets._COST_OF_SEARCH", rng.choice([0, 30]))
         old_counts = shop.counts
         shop.publish()
         erased_at |= {(s, *items): len(shop.versions) for s, items in old_counts if not shop.counts[s, items]}

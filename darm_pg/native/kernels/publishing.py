@@ -81,6 +81,23 @@ def list_page_items(
 
 
 @kernel
+def find_above(
+    pages: Int64s, rows: Int64s, bases: Int64s, offsets: Int64s, sides: Int32s, is_wanted: Int32s, found: Int64s
+) -> int:
+    """List the places on these pages of 64 that have a split with a wanted antecedent; return how many."""
+    count = 0
+    for page in range(len(pages)):
+        for slot in range(64):
+            itemset = rows[page] * 64 + slot
+            for side in range(offsets[itemset], offsets[itemset + 1], 2):
+                if is_wanted[bases[page] + sides[side]]:
+                    found[count] = pages[page] * 64 + slot
+                    count += 1
+                    break
+    return count
+
+
+@kernel
 def judge_splits(
     places: Int64s,
     bases: Int64s,

@@ -68,6 +68,7 @@ class PrivateState:
     def remember(self) -> None:
         memory = self._others[self._model_id] = self._memory
         memory.size = sum(len(page.data) for page in memory.pages.values()) + _BYTES_PER_NAME * len(memory.names)
+        memory.size += memory.names.pages.size
         memory.size += sum(len(page.items) + 2 * len(page.sizes) for page in memory.baskets.pages.values())
         room = _SHARE_OF_MEMORY * working_bytes(self._database.memory)
         while sum(each.size for each in self._others.values()) > room:
