@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from psycopg import sql
 from psycopg.types.json import Jsonb
 
 from darm_pg.db.connection import Connection
@@ -61,17 +62,16 @@ def record(conn: Connection, run: Run) -> None:
     )
 
 
-def prune(conn: Connection, model: str) -> None:
-    conn.execute(
+def pruning(model: str) -> sql.Composed:
+    return sql.SQL(
         """DELETE FROM darm.run WHERE (model_id, id) IN (
                SELECT model_id, id FROM (
                    SELECT model_id, id, quiet,
                           row_number() OVER (PARTITION BY quiet, mode = 'busy' ORDER BY id DESC) AS age
                    FROM darm.run, LATERAL (SELECT mode IN ('idle', 'busy') AS quiet) q
-                   WHERE model_id = (SELECT id FROM darm.model WHERE name = %s)) aged
-               WHERE age > CASE WHEN quiet THEN %s ELSE %s END)""",
-        [model, _QUIET_RUNS_KEPT, _RUNS_KEPT],
-    )
+                   WHERE model_id = (SELECT id FROM darm.model WHERE name = {})) aged
+               WHERE age > CASE WHEN quiet THEN {} ELSE {} END)"""
+    ).format(model, _QUIET_RUNS_KEPT, _RUNS_KEPT)
 
 
 def save_state(conn: Connection, model_id: int, state: State, *, is_current: bool) -> None:

@@ -9,6 +9,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Literal
 
+from psycopg import sql
+
 from darm_pg.capture import triggers
 from darm_pg.capture.snapshot import Busy, Snapshot, in_snapshot
 from darm_pg.capture.survey import Survey
@@ -66,7 +68,7 @@ def _recorded(database: Database, name: str, request: Request) -> Run:
     if not isinstance(outcome.error, UsageError):
         with suppress(DarmError), database.transaction() as conn:
             runs.record(conn, replace(outcome, reason=reason_to_store(outcome.error)) if outcome.error else outcome)
-            runs.prune(conn, name)
+            conn.execute(runs.pruning(name))
     return outcome
 
 
@@ -143,9 +145,7 @@ class _Attempt:
     def tidy(self, database: Database, run: Run) -> None:
         """Housekeeping after the commit. Whatever fails here is tried again by a later run."""
         with suppress(DarmError), translated_errors():
-            with database.transaction() as conn:
-                conn.execute("SET LOCAL synchronous_commit = off")
-                runs.prune(conn, run.model)
+            database.at_once(sql.SQL("SET LOCAL synchronous_commit = off; ") + runs.pruning(run.model))
             triggers.tidy(database, self._surveys)
 
 
