@@ -36,9 +36,9 @@ _NIGHTLY_TABLE = """
     FROM generate_series(1, 70000) x, darm.recommend('m', ARRAY[x], 50, fill => false) r;
     CREATE INDEX ON top_partners (item, score DESC) INCLUDE (partner, confidence, lift)"""
 _OURS = "SELECT * FROM darm.recommend('m', {cart}, 10)"
-_PLAIN_PAGE = "SELECT partner, score, confidence, lift FROM top_partners WHERE item = :x0 ORDER BY score DESC LIMIT 10"
-_PLAIN_CART = """SELECT partner, sum(score), max(confidence), max(lift) FROM top_partners
-                 WHERE item = ANY ({cart}) AND partner <> ALL ({cart}) GROUP BY 1 ORDER BY 2 DESC LIMIT 10"""
+_FIRST_TEN = "SELECT partner, score, confidence, lift FROM top_partners WHERE item = :x0 ORDER BY score DESC LIMIT 10"
+_SUM = """SELECT partner, sum(score), max(confidence), max(lift) FROM top_partners
+          WHERE item = ANY ({cart}) AND partner <> ALL ({cart}) GROUP BY 1 ORDER BY 2 DESC LIMIT 10"""
 
 
 def latencies(b: Bench, query: str, size: int, protocol: str, seconds: int) -> list[float]:
@@ -81,13 +81,12 @@ def runs_going_on(dsn: str) -> Iterator[list[float]]:
 
 def compare(b: Bench, state: str, seconds: int) -> None:
     for (case, size), protocol in product(CARTS.items(), ("simple", "prepared")):
-        ours, plain = [], []
-        for _ in range(ROUNDS):
-            ours += latencies(b, _OURS, size, protocol, seconds)
-            plain += latencies(b, _PLAIN_CART if size > 1 else _PLAIN_PAGE, size, protocol, seconds)
-        (median, high), (plain_median, plain_high) = (np.percentile(own, [50, 95]) for own in (ours, plain))
-        cells = (f"{median:.2f} / {high:.2f} ms", f"{plain_median:.2f} / {plain_high:.2f} ms")
-        row(state, case, protocol, *cells, times(high / plain_high))
+        taken: dict[str, list[float]] = {query: [] for query in (_OURS, _SUM, *[_FIRST_TEN] * (size == 1))}
+        for _, query in product(range(ROUNDS), taken):
+            taken[query] += latencies(b, query, size, protocol, seconds)
+        (median, high), *rivals = (np.percentile(own, [50, 95]) for own in taken.values())
+        cells = [f"{own:.2f} / {own_high:.2f} ms, {times(high / own_high)}" for own, own_high in rivals]
+        row(state, case, protocol, f"{median:.2f} / {high:.2f} ms", *cells, *[""] * (size > 1))
 
 
 @click.command(help=__doc__)
@@ -104,8 +103,8 @@ def main(seconds: int) -> None:
         b.conn.execute("VACUUM ANALYZE top_partners")
         b.settle()
         (pairs,) = b.conn.execute("SELECT count(*) FROM darm.frequent_itemsets WHERE size = 2").fetchone()
-        title = f"{CLIENTS} clients on {pairs:,} pairs: median / 95th percentile"
-        heading(title, "When", "Case", "Protocol", "`darm.recommend`", "Table of partners", "Ratio at the 95th")
+        title = f"{CLIENTS} clients on {pairs:,} pairs: median / 95th percentile, and the ratio at the 95th"
+        heading(title, "When", "Case", "Protocol", "`darm.recommend`", "Sum over the table", "First ten of the index")
         with runs_going_on(b.dsn) as runs:
             compare(b, "After `create`", seconds)
             b.conn.execute("VACUUM ANALYZE")

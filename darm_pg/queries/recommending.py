@@ -64,23 +64,22 @@ class _Call(NamedTuple):
 
 
 def _for_analyst(subject: Subject, call: _Call, labels: bool) -> Rows[Recommendation]:
-    if labels:
-        named = naming.resolve(subject, call.cart)
-        call = call._replace(cart=[named.get(text, text) for text in call.cart])
+    named = (naming.resolve if labels else naming.stored_names)(subject, call.cart)
+    unknown = sorted(set(call.cart).difference(named))
+    call = call._replace(cart=[named.get(text, text) for text in call.cart])
     found = call.rows(subject.conn)
     if labels:
         shown = naming.shown_names(subject, [item for row in found for item in (row.item, *row.antecedent)])
         for row in found:
             row.label = shown.get(row.item)
             row.antecedent = [shown.get(item, item) for item in row.antecedent]
-    if call.lacks_rules(found):
-        subject.notes.append(subject.why_no_pairs() or _why_nothing(subject, call.cart))
+    if call.segment is not None and not found and naming.segments(subject, [call.segment]) == [None]:
+        subject.notes.append(f"The model has no segment {few([call.segment])}. `darm-pg segments` lists them.")
+    elif call.lacks_rules(found):
+        subject.notes.append(subject.why_no_pairs() or _no_partners(subject.support_threshold()))
+    if unknown:
+        subject.notes.append(f"No item is spelled {few(unknown)}.")
     return Rows(Recommendation, found, [*_COLUMNS[:2], "label", *_COLUMNS[2:]] if labels else _COLUMNS, subject.notes)
-
-
-def _why_nothing(subject: Subject, cart: list[str]) -> str:
-    unknown = sorted(set(cart).difference(naming.stored_names(subject, cart)))
-    return _no_partners(subject.support_threshold()) + f" No item is spelled {few(unknown)}." * bool(unknown)
 
 
 def _no_partners(threshold: str) -> str:

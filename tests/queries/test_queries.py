@@ -144,7 +144,7 @@ def test_labels_stand_in_for_items(darm, conn, run):
         (
             {},
             ["recommend", "d", "z", "--no-fill"],
-            "--min-count 2 adds an item to this cart. No item is spelled",
+            "--min-count 2 adds an item to this cart.\nNo item is spelled",
         ),
     ],
 )

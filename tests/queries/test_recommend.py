@@ -9,8 +9,10 @@ from uuid import UUID
 
 import psycopg
 import pytest
+import sqlalchemy as sa
 
 import darm_pg
+from darm_pg import views
 from tests.support import oracle
 from tests.support.accounts import accounts
 from tests.support.analyst import create, random_baskets
@@ -74,7 +76,7 @@ def test_long_lists_with_many_ties_stay_exact(darm, conn, seed):
 
 
 @pytest.mark.parametrize(("column", "other_spelling"), [("integer", "00{}"), ("numeric", "{}.0")])
-def test_each_segment_recommends_from_its_own_baskets(darm, conn, column, other_spelling):
+def test_each_segment_recommends_from_its_own_baskets(darm, conn, dsn, column, other_spelling):
     """Stores open and close, and baskets move between them."""
     oracle.fill(conn, random_baskets(0, 120, "abcdefgh"))
     conn.execute(f"ALTER TABLE lines ADD store {column}; UPDATE lines SET store = basket % 7 / 3")
@@ -95,6 +97,12 @@ def test_each_segment_recommends_from_its_own_baskets(darm, conn, column, other_
                 (r[1], r[6]) for r in Recommender(baskets, Fraction(len(baskets), 10)).rows(["b"])
             ]
     assert items(conn, "'{a}', segment => 'nowhere'") == []
+    assert "no segment '2'" in darm.recommend("m", ["a"], segment=2).notes[0]
+    ranked = views.recommend("m", ["b"], 1, segment=sa.literal_column("store"))
+    query = sa.select(sa.text("store"), ranked.c.score).select_from(sa.text("(VALUES (1)) s (store)"), ranked)
+    engine = sa.create_engine("postgresql+psycopg://", creator=lambda: psycopg.connect(dsn), poolclass=sa.NullPool)
+    with engine.connect() as session:
+        assert session.execute(query).all() == [(1, darm.recommend("m", ["b"], segment=1)[0].score)]
     with pytest.raises(darm_pg.UsageError, match="a segment for each store"):
         darm.recommend("m", ["a"])
 
@@ -217,6 +225,17 @@ def test_it_joins_to_products_and_to_many_carts(darm, conn):
     query = """SELECT cart, item FROM (VALUES ('{a}'::text[]), ('{d}')) carts (cart), darm.recommend('m', cart, NULL)
                JOIN products p (sku, stock) ON sku = item WHERE stock > 0 ORDER BY cart"""
     assert conn.execute(query).fetchall() == [(["a"], "c"), (["d"], "c")]
+
+
+def test_a_cart_of_labels(darm, conn):
+    conn.execute("CREATE TABLE products (sku, name) AS VALUES ('a', 'Milk'), ('b', 'Milk'), ('c', 'Tea'), ('d', 'Jam')")
+    create(darm, conn, ["ac", "ac", "bd"], min_count=1, labels="products", label_key="sku", label="name")
+    with pytest.raises(darm_pg.UsageError, match=r"Several items have the label 'Milk'"):
+        darm.recommend("m", ["Milk"])
+    rows = darm.recommend("m", ["Tea", "Cake"], 1)
+    assert [(row.item, row.label, row.antecedent) for row in rows] == [("a", "Milk (a)", ["Tea"])]
+    assert rows.notes == ["No item is spelled 'Cake'."]
+    assert darm.recommend("m", [rows[0].label], 1)[0].label == "Tea"
 
 
 def test_errors(darm, conn):
