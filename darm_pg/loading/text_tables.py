@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import codecs
 import csv
+import gzip
 import io
+import json
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
 from operator import methodcaller
-
-import webencodings
 
 from darm_pg.errors import DarmError, UsageError
 from darm_pg.loading.layout import Layout
@@ -69,8 +69,9 @@ def separator_name(character: str) -> str:
     return next((name for name, known in SEPARATORS.items() if known == character), character)
 
 
-def text_table(name: str, stream: io.BufferedIOBase, file_format: FileFormat, layout: Layout) -> Table:
-    text = _Text(name, stream, file_format.encoding or "utf-8")
+def text_table(name: str, stream: io.BufferedReader | gzip.GzipFile, file_format: FileFormat, layout: Layout) -> Table:
+    marked = json.detect_encoding(stream.peek(4))  # It tells the Unicode encodings apart, and no others.
+    text = _Text(name, stream, (file_format.encoding or marked) if marked == "utf-8" else marked)
     text.skip(file_format.skip_lines)
     head = text.head()
     if len(head) < HEAD_ROWS and not any(map(str.strip, head)):
@@ -105,9 +106,7 @@ class _Text:
         self._unused = 0
         """How many characters were read since a row last ended."""
         # Undecodable bytes are kept, to be reported with their cell and line.
-        decoder = webencodings.IncrementalDecoder(
-            webencodings.Encoding(encoding, codecs.lookup(encoding)), "surrogateescape"
-        )
+        decoder = codecs.getincrementaldecoder(encoding)("surrogateescape")
         decode = io.IncrementalNewlineDecoder(decoder, translate=True).decode
         self.lines: Iterator[str] = chain.from_iterable(self._blocks(stream, decode))
 

@@ -38,7 +38,7 @@ def test_a_file_as_people_save_it_equals_the_clean_one(load_texts, conn):
         CLEAN,
         *(CLEAN.replace(",", separator) for separator in (";", "\t", "|", " , ")),
         *(CLEAN.replace("\n", end) for end in ("\r\n", "\r", ",,\n", "\n \n")),
-        *(CLEAN.encode(encoding) for encoding in ("utf-8-sig", "utf-16")),
+        *(CLEAN.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-32")),
         gzip.compress(CLEAN.encode("utf-16")),
         CLEAN.rstrip(),
         CLEAN.replace("é", "e\u0301").replace(" ", "\u00a0"),
