@@ -15,6 +15,8 @@ from darm_pg.reading.wire import BadRow
 
 MOST_DIGITS = 100
 """On either side of the point."""
+# The digit of this weight counts the numbers that are past that limit. They matter only if their lines count.
+_UNSUMMABLE = MOST_DIGITS // 4
 
 
 @dataclass(frozen=True)
@@ -26,16 +28,11 @@ class Amounts:
 
     @classmethod
     def from_numerics(cls, sent: bytes | None) -> Amounts:
-        data, totals = np.frombuffer(sent or b"", np.uint8), np.zeros(3, np.int64)
-        is_special = compiled.values.measure_numbers(data, totals)
-        count, lowest, highest = totals.tolist()
-        if is_special or 4 * max(-lowest, highest + 1) > MOST_DIGITS:
-            raise BadRow(
-                f"A row's --value is NaN or infinite, or has over {MOST_DIGITS} digits on one side of its point, so "
-                "it cannot be summed. Correct the row, leave it out with --where, or round the value in a view."
-            )
+        data, totals = np.frombuffer(sent or b"", np.uint8), np.zeros(2, np.int64)
+        count = compiled.values.measure_numbers(data, _UNSUMMABLE, totals)
+        lowest, highest = totals.tolist()
         digits = np.zeros((count, highest - lowest + 1), np.int32)
-        compiled.values.split_numbers(data, lowest, digits.shape[1], digits.ravel())
+        compiled.values.split_numbers(data, _UNSUMMABLE, lowest, digits.shape[1], digits.ravel())
         return cls(digits.astype(np.int16), lowest)
 
     @classmethod
@@ -56,5 +53,10 @@ class Amounts:
         return Amounts(np.column_stack(columns).astype(np.int64), self.lowest)
 
     def decimals(self) -> list[Decimal]:
+        if self.digits[:, _UNSUMMABLE - self.lowest :].any():
+            raise BadRow(
+                f"A row's --value is NaN or infinite, or has over {MOST_DIGITS} digits on one side of its point, so "
+                "it cannot be summed. Correct the row, leave it out with --where, or round the value in a view."
+            )
         powers = np.array([10_000**place for place in range(self.digits.shape[1])], object)
         return [Decimal(f"{whole}E{4 * self.lowest}") for whole in self.digits.astype(object) @ powers]

@@ -73,7 +73,7 @@ class Naming:
         """`pairs` are as in `Assembly`."""
         segments, codes = np.divmod(pairs, max(1, len(self.names.names)))
         names = self.names.names
-        return Items([names[code] for code in codes.tolist()], segments.astype(np.int32), self._segment_names)
+        return Items(list(map(names.__getitem__, codes.tolist())), segments.astype(np.int32), self._segment_names)
 
     @property
     def _segment_names(self) -> list[str | None]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
@@ -42,7 +43,7 @@ class Summary:
 
     @classmethod
     def total(cls, parts: Sequence[Summary]) -> Summary:
-        pairs, places = np.unique(concatenated([part.pairs for part in parts], np.int64), return_inverse=True)
+        pairs, places = _unique(concatenated([part.pairs for part in parts], np.int64))
         counts = np.bincount(places, concatenated([part.counts for part in parts], np.int64), len(pairs))
         amounts = [part.values for part in parts if part.values]
         values = Amounts.concatenate(amounts).summed(places, len(pairs)) if amounts else None
@@ -50,10 +51,17 @@ class Summary:
         return cls(segment_baskets, max(part.largest for part in parts), pairs, counts.astype(np.int64), values)
 
 
+def _unique(numbers: Int64s) -> tuple[Int64s, Int64s]:
+    """Like np.unique with its inverse, but small numbers are not sorted."""
+    if numbers.max(initial=0) > 4 * len(numbers):
+        return np.unique(numbers, return_inverse=True)
+    occurs = np.bincount(numbers) > 0
+    return np.flatnonzero(occurs), (np.cumsum(occurs) - 1)[numbers]
+
+
 def read(access: Access, shape: Shape, queries: Sequence[str], buckets: int) -> Iterator[list[Spellings] | list[Rows]]:
     """The spellings of the lines and the heads, and then their rows in buckets, by key."""
-    decoded = [decode(shape, sent) for sent in access.read(queries)] or [decode(shape, [])]
-    parts = [Rows.merge(part, [rows.pop(0) for rows in decoded]) for part in shape.parts]
+    parts = decode(shape, chain.from_iterable(access.read(queries)))
     yield [rows.spellings for rows in parts]
     yield from _in_buckets(access, shape, parts, buckets)
 

@@ -91,6 +91,13 @@ def test_a_value_that_cannot_be_summed_is_an_error_until_it_is_gone(darm, conn, 
     assert values(conn)["z"] == Decimal("9.9e99")
 
 
+def test_such_a_value_does_no_harm_on_a_line_that_does_not_count(darm, conn):
+    conn.execute(f"{STORES}; UPDATE lines SET price = CASE basket WHEN 3 THEN 'NaN' ELSE 1.0 END")
+    conn.execute("CREATE TABLE orders AS SELECT DISTINCT basket AS id FROM lines WHERE basket <> 3")
+    darm.create("m", **LINES, header="orders", header_key="id", value="price", min_count=10)
+    assert values(conn) == dict.fromkeys("abc", 74)
+
+
 def test_columns_of_the_wrong_type_are_refused(darm, conn):
     conn.execute(f"{STORES}; ALTER TABLE lines ADD tags integer[]")
     for options, message in (

@@ -135,31 +135,42 @@ def _read_int16(data: Bytes, at: int) -> int:
     return ((cast_int(data[at]) << 8 | cast_int(data[at + 1])) ^ 0x8000) - 0x8000
 
 
-@kernel
-def measure_numbers(data: Bytes, totals: Int64s) -> int:
-    """Read consecutive numerics in PostgreSQL's binary form: length, weight, sign, scale, and digits to base 10,000.
+@helper
+def _is_unsummable(data: Bytes, at: int, limit: int) -> bool:
+    """Whether a numeric is NaN or infinite, or has more than `limit` digits on one side of its point."""
+    length, weight = _read_int16(data, at) & 0xFFFF, _read_int16(data, at + 2)
+    return bool(data[at + 4] >= 0x80 or weight >= limit or weight - length + 1 < -limit)
 
-    `totals` gets how many there are, and the lowest and highest weight of a digit. Returns 1 for NaN or infinity.
+
+@kernel
+def measure_numbers(data: Bytes, limit: int, totals: Int64s) -> int:
+    """Count consecutive numerics in PostgreSQL's binary form: length, weight, sign, scale, and digits to base 10,000.
+
+    `totals` gets the lowest and the highest weight of a digit. An unsummable number is a 1 of the weight `limit`.
     """
     at = count = lowest = highest = 0
     while at < len(data):
         length, weight = _read_int16(data, at) & 0xFFFF, _read_int16(data, at + 2)
-        if data[at + 4] >= 0x80:
-            return 1
-        lowest, highest = min(lowest, weight - length + 1), max(highest, weight)
+        if _is_unsummable(data, at, limit):
+            highest = limit
+        else:
+            lowest, highest = min(lowest, weight - length + 1), max(highest, weight)
         at, count = at + 8 + 2 * length, count + 1
-    totals[0], totals[1], totals[2] = count, lowest, highest
-    return 0
+    totals[0], totals[1] = lowest, highest
+    return count
 
 
 @kernel
-def split_numbers(data: Bytes, lowest: int, width: int, digits: Int32s) -> int:
+def split_numbers(data: Bytes, limit: int, lowest: int, width: int, digits: Int32s) -> int:
     """Give each numeric `width` signed digits, the first of which has the weight `lowest`."""
     at = start = 0
     while at < len(data):
-        length, weight = _read_int16(data, at), _read_int16(data, at + 2)
-        sign = -1 if data[at + 4] else 1
-        for place in range(length):
-            digits[start + weight - place - lowest] = sign * _read_int16(data, at + 8 + 2 * place)
+        length, weight = _read_int16(data, at) & 0xFFFF, _read_int16(data, at + 2)
+        if _is_unsummable(data, at, limit):
+            digits[start + limit - lowest] = 1
+        else:
+            sign = -1 if data[at + 4] else 1
+            for place in range(length):
+                digits[start + weight - place - lowest] = sign * _read_int16(data, at + 8 + 2 * place)
         at, start = at + 8 + 2 * length, start + width
     return 0
