@@ -23,10 +23,12 @@ SECTIONS = (
     "overhead",
     "queries",
     "recommending",
+    "findings",
     "hiding",
+    "audit",
     "paper",
 )
-_TAKE_DATA = ("shops", "one_basket", "miner", "layouts", "queries", "recommending", "hiding", "paper")
+_TAKE_DATA = ("shops", "one_basket", "miner", "layouts", "queries", "recommending", "hiding", "audit", "paper")
 
 
 @click.command(help=__doc__)
@@ -35,7 +37,7 @@ _TAKE_DATA = ("shops", "one_basket", "miner", "layouts", "queries", "recommendin
 def main(sections: tuple[str, ...], data: Path | None) -> None:
     for section in sections or SECTIONS:
         print(f"\n## {section}", flush=True)
-        if section in ("miner", "one_basket") and not data:
+        if section in ("miner", "one_basket", "audit") and not data:
             print("\nThis one needs --data.", flush=True)
             continue
         options = ["--data", str(data)] if data and section in _TAKE_DATA else []

@@ -26,7 +26,7 @@ from psycopg.conninfo import make_conninfo
 from scipy.optimize import linprog
 from scipy.sparse import csr_array
 
-from benchmarks.harness import heading, row, times
+from benchmarks.harness import heading, row, timed_process, times
 from benchmarks.real import journey_table
 from darm_pg.demo.server import PrivateServer
 
@@ -52,9 +52,11 @@ class Checkout:
 
     def __init__(self, folder: Path, dsn: str) -> None:
         self.conn = psycopg.connect(dsn, autocommit=True)
-        environment = os.environ | {"DARM_DSN": dsn, "PYTHONPATH": str(folder.resolve())}
+        self.environment = {"DARM_DSN": dsn, "PYTHONPATH": str(folder.resolve())}
         pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        self.process = subprocess.Popen([sys.executable, "-P", "-c", _SERVANT], env=environment, **pipes)
+        self.process = subprocess.Popen(
+            [sys.executable, "-P", "-c", _SERVANT], env=os.environ | self.environment, **pipes
+        )
 
     def call(self, method: str, *arguments: str, **options: Any) -> dict[str, float]:
         print(json.dumps([method, arguments, options]), file=self.process.stdin, flush=True)
@@ -149,6 +151,17 @@ def timed(checkouts: list[Checkout], model: str, query: str, count: int) -> list
     return [statistics.median(seconds) for seconds in zip(*rounds, strict=True)]
 
 
+def timed_command(checkouts: list[Checkout], model: str) -> list[float]:
+    """The last release again, as a whole process."""
+    command = [sys.executable, "-P", "-m", "darm_pg", "publish", model.lower(), "them"]
+    rounds = [[timed_process(command, **checkout.environment).seconds for checkout in checkouts] for _ in range(3)]
+    return [statistics.median(seconds) for seconds in zip(*rounds, strict=True)]
+
+
+def time_row(model: str, what: str, seconds: list[float]) -> None:
+    row(model, what, *(f"{taken:.3f} s" for taken in seconds), *(times(seconds[0] / other) for other in seconds[1:]))
+
+
 @click.command(help=__doc__)
 @click.option("--data", required=True, type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--beside", type=click.Path(exists=True, file_okay=False, path_type=Path), help="Another checkout.")
@@ -175,9 +188,8 @@ def main(data: Path, beside: Path | None, pairs: int, swaps: int, only: tuple[st
         heading("publish on sparse data", "Data", "Secrets", *checkouts, *["this / other"] * bool(beside))
         for model in sparse:
             for what, query, count in (("pair", _PAIRS, 1), ("pairs", _PAIRS, 20), ("rules", _RULES, 20)):
-                seconds = timed(list(checkouts.values()), model, query, count)
-                ratio = [times(seconds[0] / other) for other in seconds[1:]]
-                row(model, f"{count} {what}", *(f"{taken:.3f} s" for taken in seconds), *ratio)
+                time_row(model, f"{count} {what}", timed(list(checkouts.values()), model, query, count))
+            time_row(model, "20 rules, as a command", timed_command(list(checkouts.values()), model))
         for checkout in checkouts.values():
             checkout.process.communicate()
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from darm_pg.mining.baskets import Baskets
-from darm_pg.mining.lattice import Level, spelled
+from darm_pg.mining.levels import Level, spelled
 from darm_pg.mining.tracked import Forest, Tracked
 from darm_pg.native.arrays import Flags, Int64s, Words, offsets_of
 

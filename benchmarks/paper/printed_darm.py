@@ -11,7 +11,7 @@ from benchmarks.paper.work import NO_LIMIT, Deletion, Work
 from darm_pg.mining import miner
 from darm_pg.mining.baskets import Baskets
 from darm_pg.mining.counting import count
-from darm_pg.mining.lattice import Level, levels_of, selected, verify
+from darm_pg.mining.levels import Level, levels_of, selected, verify
 from darm_pg.native.arrays import Words
 
 

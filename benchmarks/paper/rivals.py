@@ -13,7 +13,7 @@ from benchmarks.paper.work import NO_LIMIT, Deletion, Work
 from darm_pg.mining import miner
 from darm_pg.mining.binary_search import Search
 from darm_pg.mining.counting import count
-from darm_pg.mining.lattice import Level, from_length, levels_of, verify
+from darm_pg.mining.levels import Level, from_length, levels_of, verify
 from darm_pg.mining.tracked import Forest, Tracked
 from darm_pg.native.arrays import Int32s, Int64s
 

@@ -18,7 +18,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from darm_pg.hiding.lattice import Lattice
-from darm_pg.hiding.programs import Proof, best_proof
+from darm_pg.hiding.linear_programs import Proof, best_proof
 from darm_pg.mining.baskets import Baskets
 from darm_pg.native.arrays import Flags, Int32s, Int64s
 from darm_pg.native.threads import core_count

@@ -10,7 +10,7 @@ from psycopg.types.json import Jsonb
 
 from darm_pg.db.connection import Connection, Database, scalar
 from darm_pg.errors import UsageError
-from darm_pg.hiding.spelling import respelled
+from darm_pg.hiding.respelling import respelled
 from darm_pg.models.model import Model
 from darm_pg.queries.subject import check_text
 

@@ -11,8 +11,8 @@ from darm_pg.db.connection import Connection, Database, scalar
 from darm_pg.errors import UsageError
 from darm_pg.hiding.item_queries import ItemQuery
 from darm_pg.hiding.publishing import restrict
+from darm_pg.hiding.respelling import respelled
 from darm_pg.hiding.secrets import guarding, labelled, no_policies, warn_of_idle_query, warn_of_unknown_item
-from darm_pg.hiding.spelling import respelled
 from darm_pg.models.arguments import Share, many, share
 from darm_pg.models.model import Model
 from darm_pg.models.settings import bounded_ratio

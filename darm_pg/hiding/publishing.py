@@ -14,9 +14,9 @@ from darm_pg.hiding.item_queries import ItemQuery
 from darm_pg.hiding.last_run import LastRun, last_run
 from darm_pg.hiding.lattice import Lattice, ListedRule, Rules
 from darm_pg.hiding.releases import Release, baskets_apart, load_release, save_release
+from darm_pg.hiding.respelling import respelled
 from darm_pg.hiding.schemas import Address, check_reader
 from darm_pg.hiding.secrets import check_policies, guarding, load_secrets, no_policies, warn
-from darm_pg.hiding.spelling import respelled
 from darm_pg.hiding.withholding import Bound, Withheld, Withholding, withhold
 from darm_pg.hiding.writing import write_release
 from darm_pg.models.arguments import many, whole_number

@@ -16,7 +16,7 @@ from darm_pg.db.version import require_current
 from darm_pg.errors import DarmError, UsageError
 from darm_pg.hiding.item_queries import ItemQuery
 from darm_pg.hiding.lattice import Lattice, places_in
-from darm_pg.hiding.spelling import respelled
+from darm_pg.hiding.respelling import respelled
 from darm_pg.mining.baskets import Baskets
 from darm_pg.models.model import Model, load_model
 from darm_pg.native.arrays import Flags

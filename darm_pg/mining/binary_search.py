@@ -14,8 +14,8 @@ import numpy as np
 
 from darm_pg.mining import miner
 from darm_pg.mining.baskets import Baskets
-from darm_pg.mining.lattice import Level, forest_of, from_length, levels_of, reaching, verify
 from darm_pg.mining.lengths import EFFORT, length_ceiling, longest_length
+from darm_pg.mining.levels import Level, forest_of, from_length, levels_of, reaching, verify
 from darm_pg.mining.miner import Explosion, Goal
 from darm_pg.mining.tracked import Tracked
 

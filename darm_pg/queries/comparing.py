@@ -15,7 +15,7 @@ from darm_pg.native.arrays import Int64s
 from darm_pg.output import counted
 from darm_pg.queries import naming
 from darm_pg.queries.operations import SIGNIFICANCE_LEVEL, select_rules
-from darm_pg.queries.recounting import Recounts, recount
+from darm_pg.queries.recounting import Tallies, recount
 from darm_pg.queries.results import Rows
 from darm_pg.queries.selection import RuleFilters
 from darm_pg.queries.subject import Subject, reading
@@ -127,7 +127,7 @@ def _tested(conn: Connection, counts: Int64s) -> tuple[Floats, Floats]:
     return p_values.reshape(2, -1), surprises.reshape(2, -1)
 
 
-def _summarize(subject: Subject, found: Recounts, counts: Int64s, significant: int) -> None:
+def _summarize(subject: Subject, found: Tallies, counts: Int64s, significant: int) -> None:
     if not (rules := counts.shape[2]):
         return
     sizes = " against ".join(counted(size, "basket") for size in found.baskets)

@@ -12,7 +12,7 @@ from darm_pg.mining.baskets import Baskets
 from darm_pg.mining.occurrences import OwnerTally
 from darm_pg.native.arrays import Int64s, offsets_of
 from darm_pg.progress import step
-from darm_pg.queries.source_baskets import RUN_OR_LIVE, Batch, Question, source_baskets
+from darm_pg.queries.source_baskets import RUN_OR_LIVE, BasketRows, Inquiry, source_baskets
 from darm_pg.queries.subject import Subject
 
 SegmentItemset: TypeAlias = tuple[str | None, Sequence[str]]
@@ -20,7 +20,7 @@ SegmentItemset: TypeAlias = tuple[str | None, Sequence[str]]
 _NO_ITEM = 2**31 - 1
 
 
-class Recount(NamedTuple):
+class GroupCounts(NamedTuple):
     """For each itemset, in one group of baskets."""
 
     counts: Int64s
@@ -29,8 +29,8 @@ class Recount(NamedTuple):
     """Zeros if no column was given."""
 
 
-class Recounts(NamedTuple):
-    groups: list[Recount]
+class Tallies(NamedTuple):
+    groups: list[GroupCounts]
     baskets: list[int]
     """How many each group has, in all segments."""
     shared_baskets: int
@@ -44,15 +44,15 @@ def recount(
     conditions: Sequence[str] = (),
     spread: str | None = None,
     live: bool = False,
-) -> Recounts:
+) -> Tallies:
     """Without conditions, all baskets are one group. An empty itemset is in every basket of its segment."""
     step("Counting in the source")
     coding = _Coding(itemsets)
-    question = Question(list(coding.names), list(coding.segments), conditions, spread, live)
+    inquiry = Inquiry(list(coding.names), list(coding.segments), conditions, spread, live)
     groups = range(max(len(conditions), 1))
     counts, spreads = ([OwnerTally(coding.itemsets, len(coding.keys)) for _ in groups] for _ in range(2))
     total, sizes, shared = 0, [0] * len(groups), 0
-    with source_baskets(subject, question) as batches:
+    with source_baskets(subject, inquiry) as batches:
         for batch in batches:
             baskets, numbers = coding.baskets(batch), total + np.cumsum(batch.is_first)
             for group in groups:
@@ -70,8 +70,8 @@ def recount(
         raise DarmError(
             f"The source of model {subject.name!r} no longer has the baskets of its last run. {RUN_OR_LIVE}"
         )
-    return Recounts(
-        [Recount(*(tally[group].counts[coding.places] for tally in (counts, spreads))) for group in groups],
+    return Tallies(
+        [GroupCounts(*(tally[group].counts[coding.places] for tally in (counts, spreads))) for group in groups],
         sizes,
         shared,
     )
@@ -99,7 +99,7 @@ class _Coding:
         sizes = np.array([len(items) or 1 for _, items in distinct], np.int64)
         self.itemsets = Baskets(offsets_of(sizes), codes.astype(np.int32))
 
-    def baskets(self, batch: Batch) -> Baskets:
+    def baskets(self, batch: BasketRows) -> Baskets:
         """Less the items that no itemset has."""
         segments, offsets, values = batch.segments, batch.offsets, batch.items
         spellings, firsts = values.factorize(mostly_distinct=False)

@@ -1,4 +1,4 @@
-"""Reads a model's baskets from its source, with the caller's rights, together with what a question asks of each."""
+"""Reads a model's baskets from its source, with the caller's rights, together with what an inquiry asks of each."""
 
 from __future__ import annotations
 
@@ -62,11 +62,11 @@ _SETTINGS = "SET LOCAL transaction_read_only = on; SET LOCAL enable_nestloop = o
 _BYTES_AT_ONCE = 8 << 20
 
 
-class Batch(NamedTuple):
+class BasketRows(NamedTuple):
     """A row for each basket and each value that the column has in it."""
 
     segments: Int64s
-    """Places in the question's segments, or −1."""
+    """Places in the inquiry's segments, or −1."""
     is_first: Flags
     """Whether this is the first row of its basket."""
     owners: Int64s
@@ -78,7 +78,7 @@ class Batch(NamedTuple):
     items: Values
 
 
-class Question(NamedTuple):
+class Inquiry(NamedTuple):
     names: Sequence[str]
     segments: Sequence[str | None]
     conditions: Sequence[str]
@@ -87,25 +87,25 @@ class Question(NamedTuple):
 
 
 @contextmanager
-def source_baskets(subject: Subject, question: Question) -> Iterator[Iterator[Batch]]:
+def source_baskets(subject: Subject, inquiry: Inquiry) -> Iterator[Iterator[BasketRows]]:
     conn = subject.conn
     query = "SELECT settings, source, window_edges FROM darm.counted_source WHERE model = %s"
     if not (row := conn.execute(query, [subject.name]).fetchone()):
         raise DarmError(f"Model {subject.name!r} has not been built yet. Run `darm-pg run` first.")
     settings, source, window = Settings().updated(row[0]), Source.from_json(row[1]), row[2] and Window(*row[2])
-    with rolled_back(conn), _explained(source, question):
+    with rolled_back(conn), _explained(source, inquiry):
         lines = counted_lines(
             *(conn, settings, source, window),
-            columns=[] if question.column is None else [check_text(question.column)],
-            conditions=[check_text(condition) for condition in question.conditions],
-            feeds=None if question.live else _feeds(subject),
+            columns=[] if inquiry.column is None else [check_text(inquiry.column)],
+            conditions=[check_text(condition) for condition in inquiry.conditions],
+            feeds=None if inquiry.live else _feeds(subject),
         )
         conn.execute(_SETTINGS)
-        with conn.cursor().copy(_statement(source, lines, question)) as copy:
+        with conn.cursor().copy(_statement(source, lines, inquiry)) as copy:
             yield _batches(copy.rows())
 
 
-def _batches(packets: Iterator[tuple[bytes, ...]]) -> Iterator[Batch]:
+def _batches(packets: Iterator[tuple[bytes, ...]]) -> Iterator[BasketRows]:
     for first in packets:
         heads, arrays = map(bytearray, first)
         while len(arrays) < _BYTES_AT_ONCE and (packet := next(packets, None)):
@@ -114,7 +114,7 @@ def _batches(packets: Iterator[tuple[bytes, ...]]) -> Iterator[Batch]:
         segments, is_first, owners, memberships, lengths = np.frombuffer(heads, ">i4").reshape(-1, 5).T.astype(np.int64)
         items, _ = Values.from_arrays(bytes(arrays))
         offsets = np.searchsorted(items.starts, offsets_of(lengths), "right")
-        yield Batch(segments, is_first > 0, owners, memberships, offsets, items)
+        yield BasketRows(segments, is_first > 0, owners, memberships, offsets, items)
 
 
 def _feeds(subject: Subject) -> dict[str, Feed] | None:
@@ -134,7 +134,7 @@ def _feeds(subject: Subject) -> dict[str, Feed] | None:
 
 
 @contextmanager
-def _explained(source: Source, question: Question) -> Iterator[None]:
+def _explained(source: Source, inquiry: Inquiry) -> Iterator[None]:
     try:
         yield
     except Unrecoverable as error:
@@ -145,22 +145,22 @@ def _explained(source: Source, question: Question) -> Iterator[None]:
             "Have its owner grant you SELECT, with no row security in the way."
         ) from None
     except psycopg.errors.UndefinedFunction as error:
-        if question.column is None:
+        if inquiry.column is None:
             raise
         raise UsageError(
-            f"--spread names {question.column}, whose values cannot be compared: {error.diag.message_primary}."
+            f"--spread names {inquiry.column}, whose values cannot be compared: {error.diag.message_primary}."
         ) from None
     except psycopg.errors.ReadOnlySqlTransaction as error:
         raise UsageError(f"A condition must change nothing: {error.diag.message_primary}.") from None
 
 
-def _statement(source: Source, lines: sql.Composable, question: Question) -> sql.Composed:
-    basket, has_owners = joined(basket_columns(source)), question.column is not None
-    conditions = [sql.Identifier(f"condition_{place}") for place in range(len(question.conditions))]
+def _statement(source: Source, lines: sql.Composable, inquiry: Inquiry) -> sql.Composed:
+    basket, has_owners = joined(basket_columns(source)), inquiry.column is not None
+    conditions = [sql.Identifier(f"condition_{place}") for place in range(len(inquiry.conditions))]
     if source.item_type.form == "loose":
         kept = joined([basket, *conditions, *[Quoted("column_0")] * has_owners])
         name, equals = source.item_type.cast(Quoted("wanted.name")), source.item_type.equals
-        lines = _RESPELLED.format(kept=kept, lines=lines, names=list(question.names), equals=equals, name=name)
+        lines = _RESPELLED.format(kept=kept, lines=lines, names=list(inquiry.names), equals=equals, name=name)
     bits = [sql.SQL("(bool_or({})::integer << {})").format(name, place) for place, name in enumerate(conditions)]
     baskets = _BASKETS.format(
         basket=basket,
@@ -172,7 +172,7 @@ def _statement(source: Source, lines: sql.Composable, question: Question) -> sql
     if source.segment:
         kind = source.segment.type
         join = sql.SQL("LEFT JOIN unnest({}::text[]) WITH ORDINALITY wanted (name, place) ON typed_segment {} {}")
-        join = join.format(list(question.segments), kind.equals, kind.cast(Quoted("wanted.name")))
+        join = join.format(list(inquiry.segments), kind.equals, kind.cast(Quoted("wanted.name")))
     return _PACKETS.format(
         segment=Quoted("coalesce(place - 1, -1)" if source.segment else "0"),
         rows=(_BY_OWNER if has_owners else _WITHOUT_OWNERS).format(baskets=baskets, basket=basket),

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from darm_pg.mining.baskets import Baskets
-from darm_pg.mining.lattice import Level, levels_of, spelled
 from darm_pg.mining.lengths import EFFORT, Longest, longest_length
+from darm_pg.mining.levels import Level, levels_of, spelled
 from darm_pg.mining.miner import Explosion, Goal, mine, mine_homes
 from darm_pg.mining.tracked import Tracked
 from darm_pg.models.settings import Settings, bounded_ratio

@@ -1,6 +1,7 @@
 import itertools
 import random
-import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
@@ -298,23 +299,16 @@ def test_a_reader_neither_blocks_a_replacement_nor_sees_half_of_it(darm, conn, s
     assert supplier.execute(query) == [(2, 5)]
 
 
-def test_a_policy_added_during_a_publish_applies_to_it(dsn, darm, conn, shop, monkeypatch):
-    def hide():
-        with darm_pg.connect(dsn) as other:
-            other.hide("m", "s", item="d")
-
-    rival, write = threading.Thread(target=hide), darm_pg.hiding.publishing.write_release
-
-    def write_once_the_rival_waits(*arguments):
-        if not rival.ident:
-            rival.start()
-            while rival.is_alive() and not conn.execute("SELECT FROM pg_locks WHERE NOT granted").rowcount:
-                pass
-        write(*arguments)
-
-    monkeypatch.setattr("darm_pg.hiding.publishing.write_release", write_once_the_rival_waits)
+def test_a_policy_added_during_a_publish_applies_to_it(dsn, darm, conn, shop):
     darm.publish("m", "s", schema="shared")
-    rival.join()
+    with darm_pg.connect(dsn) as other, ThreadPoolExecutor() as pool, psycopg.connect(dsn) as blocker:
+        blocker.execute("LOCK shared.rules")  # The publish stops just before it writes.
+        work = []
+        for call in (lambda: darm.publish("m", "s"), lambda: other.hide("m", "s", item="d")):
+            work.append(pool.submit(call))
+            while not work[-1].done() and conn.execute("SELECT FROM pg_locks WHERE NOT granted").rowcount < len(work):
+                time.sleep(0.01)
+    assert (work[0].result().release, work[1].result().removed_from_release) == (2, 3)
     assert conn.execute("SELECT count(*) FROM shared.frequent_itemsets WHERE 'd' = ANY (items)").fetchone() == (0,)
 
 

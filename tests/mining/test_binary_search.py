@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 
-from darm_pg.mining import binary_search, lattice, miner
+from darm_pg.mining import binary_search, levels, miner
 from darm_pg.mining.baskets import Baskets
 from darm_pg.mining.counting import apply_changes
 from darm_pg.mining.lengths import Longest, longest_length
@@ -61,7 +61,7 @@ def test_the_longest_itemset_may_be_shorter_than_every_basket():
 def test_both_miners_agree_with_brute_force(monkeypatch, tight_memory):
     if tight_memory:
         monkeypatch.setattr(binary_search, "_CANDIDATES_PER_PASS", 12)
-        monkeypatch.setattr(lattice, "_JOIN_BATCH", 5)
+        monkeypatch.setattr(levels, "_JOIN_BATCH", 5)
     for seed in range(120):
         rng, lists = random.Random(seed), random_lists(seed)
         baskets, names = ranked(lists)

@@ -1,4 +1,4 @@
-"""Kernels that set up the linear program over a few items. hiding/programs.py explains it.
+"""Kernels that set up the linear program over a few items. hiding/linear_programs.py explains it.
 
 A *cell* is a subset of those items, written as bits.
 """

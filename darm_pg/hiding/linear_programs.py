@@ -75,6 +75,8 @@ def best_proof(lattice: Lattice, released: Flags, items: Int32s, secret: list[in
         prices[known] = optimum.prices
         prices = _superset_sums(prices[::-1], -1)[::-1]
     used = known[1:][np.abs(prices[known[1:]]) > _NOISE]
+    if sums[secret_cell] and not len(used):  # The prices are floats too. There must be something to withhold.
+        used = known[1:]
     return Proof(Fraction(int(sums[secret_cell]), scale), nodes[used], len(known))
 
 
