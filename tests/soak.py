@@ -56,6 +56,7 @@ COLLISIONS = (errors.SerializationFailure, errors.DeadlockDetected, errors.Check
 
 IN_A_RUN = """SELECT EXISTS (SELECT FROM pg_locks JOIN pg_stat_activity USING (pid)
               WHERE application_name = %s AND granted AND mode = 'ExclusiveLock' AND locktype = 'relation')"""
+GOOD_RUNS = "SELECT count(*) FROM darm.runs WHERE mode IN ('incremental', 'refresh', 'rebuild') AND model <> 'extra'"
 SESSIONS = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND application_name ~ %s"
 # A write behind the application's own DDL is blocked by that session, whoever that one waits for.
 HELD_UP_BY_US = """SELECT pid, query_start FROM pg_stat_activity
@@ -195,9 +196,10 @@ class Soak:
         with self.victim("run", *models, "--watch", "--interval", "0.02") as (worker, name):
             is_in_a_run = partial(scalar, conn, IN_A_RUN, [name])
             wait_until(is_in_a_run)
-            time.sleep(rng.uniform(0, 1.5))
+            enough = scalar(conn, GOOD_RUNS) + rng.randint(0, 8)
+            wait_until(lambda: scalar(conn, GOOD_RUNS) >= enough)
             wait_until(is_in_a_run)
-            time.sleep(rng.uniform(0, 0.03))
+            time.sleep(rng.uniform(0, 0.1))
             assert worker.poll() is None, "a worker ended by itself"
             return f"workers {self.interrupt(conn, worker, name, rng)}"
 
