@@ -39,10 +39,13 @@ _FIXES = {
     "42501": "Connect as the table's owner, or have the owner run `darm-pg grant` for this role.",
     LOCK_NOT_AVAILABLE: "Another session holds a conflicting lock; try again when it has finished.",
     "25006": "Connect to the primary, with a role that may write.",
-    "25P03": "The server ends the transaction of a process that was paused or cut off. Nothing was lost; run it again.",
     "25P04": "A run is one transaction, and a rebuild a long one. Raise transaction_timeout for this role.",
     "57014": "If statement_timeout caused this, raise it for this role.",
 }
+_LOST = (
+    "The connection has ended, and what it had not committed is undone, so try again. "
+    "The server also ends the transaction of a darm-pg process that was paused or cut off."
+)
 
 
 class Database:
@@ -156,6 +159,7 @@ def translated_errors() -> Iterator[None]:
     except psycopg.Error as error:
         cause = error.diag.message_primary or str(error).strip()
         fix = error.diag.message_hint or _FIXES.get(error.sqlstate or "")
+        fix = fix or (_LOST if _is_lost(error) else None)
         parts = [cause, error.diag.message_detail, fix]
         raise DatabaseError("\n".join(filter(None, parts)), error.sqlstate) from error
     except UnicodeEncodeError as error:
@@ -163,6 +167,11 @@ def translated_errors() -> Iterator[None]:
             raise
         # Python passes on the command line's undecodable bytes as characters that no encoding has.
         raise UsageError(f"{error.object!r} is not valid UTF-8. Check the terminal's encoding.") from None
+
+
+def _is_lost(error: psycopg.Error) -> bool:
+    """The idle limit, the guard of db/liveness.py, or a connection that gave no reason."""
+    return error.sqlstate in ("25P03", "57P01") or (isinstance(error, psycopg.OperationalError) and not error.sqlstate)
 
 
 @contextmanager

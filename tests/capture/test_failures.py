@@ -71,7 +71,8 @@ def test_the_connection_is_lost_before_each_statement_of_a_run(darm, conn):
         try:
             with before_each_statement(cut):
                 darm.run()
-        except DarmError:
+        except DarmError as error:
+            assert "try again" in str(error)  # noqa: PT017  # The last run is not cut short.
             assert itemsets(conn, "m") == before
             assert source.assert_incremental().inserted == 1
         source.assert_exact()
