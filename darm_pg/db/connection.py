@@ -202,13 +202,5 @@ class Quoted(str, sql.Composable):  # type: ignore[misc]  # Adding to it gives a
         return sql.SQL(self).as_bytes(context)
 
 
-def trusted(text: str) -> sql.SQL:
-    """SQL that PostgreSQL itself has printed, such as a type's or a table's quoted name.
-
-    Run statements that contain it without parameters, or psycopg would read its % signs.
-    """
-    return sql.SQL(text)
-
-
 def joined(parts: Sequence[sql.Composable], separator: str = ", ") -> sql.Composed:
     return sql.SQL(separator).join(parts)
