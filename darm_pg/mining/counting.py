@@ -65,7 +65,8 @@ def count(
         )
 
     work = holders.offsets + node_offsets
-    in_parallel(count_range, even_ranges(work, parts_for(work[-1], per_core=4)) if len(holders.items) else [])
+    parts = parts_for(len(holders.items) + len(forest) // 16, per_core=4)  # Most nodes are only passed over.
+    in_parallel(count_range, even_ranges(work, parts) if len(holders.items) else [])
     return counts
 
 

@@ -109,7 +109,7 @@ class _Job:
         wanted[homes] = True
         holders = self.baskets.holders(item_counts, wanted)
         # Many small batches, since a home's cost is hard to foresee; the last homes tend to cost the most.
-        parts = 16 * core_count() if len(self.baskets.items) > 2_000 else 1
+        parts = min(16 * core_count(), 1 + len(self.baskets.items) // 2_000, 1 + len(holders.items) // 500)
         batches = even_ranges(np.append(holders.offsets[homes], len(holders.items)), parts)
         return in_parallel(partial(self._mine, holders), [homes[start:end] for start, end in reversed(batches)])[::-1]
 

@@ -60,17 +60,19 @@ class Catalogue:
 
     def codes_of_names(self, names: Sequence[str]) -> Int32s:
         """A value keeps the spelling under which it is known, or else was first met."""
-        new = sorted({name for name in names if name not in self._codes})
-        equals = new
+        new = sorted(set(names).difference(self._codes))
         if new and self._type.form == "loose":
             candidates = [*self._codes, *self._known(), *new]
             equals = [candidates[i] for i in first_equals(self._conn, self._type, candidates)[-len(new) :]]
-        for name, equal in zip(new, equals, strict=True):
-            if equal not in self._codes:
-                self._codes[equal] = len(self.names)
-                self.names.append(equal)
-            self._codes[name] = self._codes[equal]
-        return np.array([self._codes[name] for name in names], np.int32)
+            self._add([name for name in dict.fromkeys(equals) if name not in self._codes])
+            self._codes.update(zip(new, map(self._codes.__getitem__, equals), strict=True))
+        else:
+            self._add(new)
+        return np.fromiter(map(self._codes.__getitem__, names), np.int32, len(names))
+
+    def _add(self, names: list[str]) -> None:
+        self._codes.update(zip(names, range(len(self.names), len(self.names) + len(names)), strict=True))
+        self.names += names
 
 
 def first_equals(conn: Connection | None, value_type: ValueType, spellings: list[str]) -> Int32s:
