@@ -20,6 +20,7 @@ _ELEMENT = re.compile(rf"""\s*((?:{_QUOTED})(?=\s*,|\s*$|\s+['"])|[^,]+)""", re.
 _PYTHON_SET = re.compile(r"""\{('|"[^"]*'|\})""")
 _MISSING = {"NULL", "null", "None", "nan", "NaN", "NA"}
 _SEPARATORS = ",;|\t\n"
+_WRAPPED = re.compile(r"\w*\(.*\)|'.*'", re.DOTALL)
 
 
 def is_bracketed(text: str) -> bool:
@@ -37,9 +38,10 @@ def list_reader(header: Header, batch: Batch, rows: list[Row], spell: Converter)
     [at] = header.items
     delimiter = header.layout.list_delimiter
     cells = [cell for row in rows if (cell := tidy(row[at])) and cell not in header.layout.nulls]
-    has_brackets = delimiter is None and 2 * sum(map(is_bracketed, cells)) > len(cells)
-    if not has_brackets and delimiter is None:
-        delimiter = _only_separator(batch.source, cells)
+    is_literal = delimiter is not None and str(header.layout.items).endswith(":text")
+    has_brackets = not is_literal and 2 * sum(map(is_bracketed, cells)) > len(cells)
+    if delimiter is None:
+        delimiter = (_comma_in_brackets if has_brackets else _only_separator)(batch.source, cells)
     convert = converter(name_speller(str(header.layout.items), "--items", spell), header.layout.nulls)
     # Python's sets have braces too, but quote each name with apostrophes unless it holds one.
     are_arrays = all(cell.startswith("{") for cell in cells) and not all(map(_PYTHON_SET.match, cells))
@@ -56,9 +58,9 @@ def list_reader(header: Header, batch: Batch, rows: list[Row], spell: Converter)
                 items = map(plain, cell.split(delimiter))
         elif match := _BRACKETED.fullmatch(cell) or _BRACKETED.fullmatch(tidy(cell)):
             inner = match[match.lastindex] if match.lastindex else ""
-            if cell[0] == "[" and "," not in inner and re.fullmatch(r"[\d\s.]+", inner):  # NumPy's [1 2 3]
-                inner = ",".join(inner.split())
-            items = map(element, _ELEMENT.findall(inner))
+            if cell[0] == "[" and "," not in inner and re.fullmatch(r"[-\d\s.]+", inner):  # NumPy's [1 2 3]
+                inner = delimiter.join(inner.split())
+            items = map(element, _ELEMENT.findall(inner) if delimiter == "," else inner.split(delimiter))
         elif convert(cell) == NULL:
             return []
         else:
@@ -77,10 +79,27 @@ def list_reader(header: Header, batch: Batch, rows: list[Row], spell: Converter)
 
 def _only_separator(source: str, cells: Sequence[str]) -> str:
     found = separators_in([re.sub('"[^"]*"', "_", cell) for cell in cells])
+    if found and all(map(_WRAPPED.fullmatch, cells)):
+        raise DarmError(
+            f"{source}: the brackets or quotes in {cells[0][:80]!r} would become part of its items. Write the lists "
+            f"as [a, b] or a, b. If they do belong to the items, give --list-delimiter {separator_name(found[0])}."
+        )
     if len(found) == 1 or not (found or any(" " in cell for cell in cells)):
         return (found or [","])[0]
-    choices = [f"--list-delimiter {separator_name(mark)}" for mark in found or ", "]
-    raise DarmError(f"{source}: its first lists do not show what separates the items. Give {' or '.join(choices)}.")
+    raise _unclear(source, found or ", ")
+
+
+def _comma_in_brackets(source: str, cells: Sequence[str]) -> str:
+    """Without a comma anywhere, [a;b] may be one item or two."""
+    unquoted = re.sub(_QUOTED, "", " ".join(cells))
+    if "," not in unquoted and (others := [mark for mark in ";|" if mark in unquoted]):
+        raise _unclear(source, [*others, ","])
+    return ","
+
+
+def _unclear(source: str, marks: Sequence[str]) -> DarmError:
+    choices = " or ".join(f"--list-delimiter {separator_name(mark)}" for mark in marks)
+    return DarmError(f"{source}: its first lists do not show what separates the items. Give {choices}.")
 
 
 def _unquoted(element: str, *, in_array: bool = False) -> str:

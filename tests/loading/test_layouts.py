@@ -171,6 +171,26 @@ def test_doubtful_lists_are_refused(load_texts, take_baskets):
     assert take_baskets() == [["figs", "milk 1,5%"]]
 
 
+def test_no_bracket_quote_or_separator_of_a_list_ends_up_in_an_item(load_texts, take_baskets):
+    def lists(*cells):
+        return table(["no", "list"], *enumerate(cells))
+
+    for cells in (("(figs, brie)", "(figs)"), ("'figs', 'brie'", "'figs'"), ("array(['figs', 'brie'], dtype=object)",)):
+        with pytest.raises(DarmError, match="would become part of its items"):
+            load_texts(lists(*cells), items="list")
+    with pytest.raises(DarmError, match="--list-delimiter semicolon or --list-delimiter comma"):
+        load_texts(lists("[figs; brie]", "[figs]"), items="list")
+    for cell, delimiter, items in (
+        ("[figs; brie]", "semicolon", ["brie", "figs"]),
+        ("['figs', 'brie']", "comma", ["brie", "figs"]),
+        ('["figs; brie"]', None, ["figs; brie"]),
+        ("(figs, brie)", "comma", ["(figs", "brie)"]),
+        ("[-1  2]", None, ["-1", "2"]),
+    ):
+        load_texts(lists(cell), items="list", list_delimiter=delimiter)
+        assert take_baskets() == [items]
+
+
 def test_every_item_column_is_read_and_rows_may_stop_early(dsn, tmp_path, take_baskets):
     (path := tmp_path / "wide.csv").write_text("no,a,b,c\n1,figs,brie,kale\n2,figs\n1,,limes,\n")
     options = ["--basket", "no", "--item", "a", "--item", "b", "--item", "c"]
