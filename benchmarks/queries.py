@@ -141,9 +141,6 @@ def storage(b: Bench, built: float) -> None:
         taken.append(seconds(lambda: b.client.run("large")))
         b.conn.execute("VACUUM")
     report("After ten runs of a day's deletions, vacuumed between; mean run", statistics.mean(taken))
-    (changes,) = b.conn.execute("SELECT count(*) FROM darm.rule_changes WHERE runs_ago = 0").fetchall()[0]
-    query = "darm.rule_changes WHERE model = 'large' AND runs_ago = 0"
-    print(f"\nThe last run's {changes:,} changes to rules take {race(lifts(b, query), rounds=1)[0]:,.0f} ms to list.")
 
 
 def measure(b: Bench, shop: Shop, parts: Sequence[str]) -> None:
@@ -161,7 +158,9 @@ def measure(b: Bench, shop: Shop, parts: Sequence[str]) -> None:
 
 
 @click.command(help=__doc__)
-@click.option("--data", type=click.Path(exists=True, path_type=Path), help="Also measure retail.dat.gz from here.")
+@click.option(
+    "--data", type=click.Path(exists=True, path_type=Path), help="Also measure retail and mushroom from here."
+)
 @click.option("--only", type=click.Choice(["queries", "storage"]), help="Default: both.")
 @click.option("--journey/--no-journey", default=True, help="Whether to measure Complete Journey.")
 def main(data: Path | None, only: str | None, journey: bool) -> None:
@@ -174,6 +173,10 @@ def main(data: Path | None, only: str | None, journey: bool) -> None:
         if data:
             load_lines(b.conn, "baskets", read_fimi(data / "retail.dat.gz"))
             measure(b, Shop("retail", 220, 7), parts)
+            # Its four million rules would take minutes to copy to a plain table.
+            if "storage" in parts:
+                load_lines(b.conn, "baskets", read_fimi(data / "mushroom.dat.gz"))
+                measure(b, Shop("mushroom", 2500, 813), ["storage"])
 
 
 if __name__ == "__main__":

@@ -228,7 +228,8 @@ version = sa.Table(
     _required("confidence_denominator", sa.BigInteger),
 )
 
-# What a version replaced. `counts` has an id and its former count for each itemset that changed.
+# What a version replaced. `counts` has an id and its former count for each itemset that changed, which
+# results/history.py compresses if there are many.
 history = sa.Table(
     "history",
     metadata,

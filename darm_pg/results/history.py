@@ -6,6 +6,7 @@ from which those lists are made again when the confidence threshold is altered.
 
 from __future__ import annotations
 
+import zlib
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 
 from darm_pg.db.connection import Connection
 from darm_pg.models.model import Model
-from darm_pg.native.arrays import Int64s
+from darm_pg.native.arrays import Int32s, Int64s, Integers, offsets_of
 from darm_pg.results import rules
 from darm_pg.results.counts import CountPages
 from darm_pg.results.itemsets import ItemsetPages
@@ -23,6 +24,9 @@ from darm_pg.results.segments import Segments
 from darm_pg.results.wire import exchange, packed, unpacked
 
 REMEMBERED_VERSIONS = 10
+# Compressing fewer counts would cost an ordinary run more than it saves.
+_WORTH_COMPRESSING = 50_000
+_COMPRESSED = bytes(4)  # No itemset has the id 0.
 
 
 class Version(NamedTuple):
@@ -58,11 +62,13 @@ def add_version(conn: Connection, model_id: int, version: Version) -> None:
 
 def record_counts(counts: CountPages, before: Segments, changed: Int64s, version: int) -> None:
     """Keep what these places and their segments held. What a version has recorded already stays in front."""
-    ends = np.append(np.searchsorted(changed, counts.bases), len(changed))
+    replaced = np.column_stack([counts.ids_of(changed), counts.before[changed]])
+    parts = [_encoded(part) for part in np.split(replaced, np.searchsorted(changed, counts.bases[1:]))][: len(before)]
+    ends = offsets_of(np.fromiter(map(len, parts), np.int64))
     exchange(
         counts.conn,
         """INSERT INTO darm.history AS old (model_id, version, segment_id, baskets, frequent_line, counts)
-           SELECT %(model)s, %(version)s, segment, baskets, line, substr(%(counts)s, 8 * start + 1, 8 * length)
+           SELECT %(model)s, %(version)s, segment, baskets, line, substr(%(counts)s, start + 1, length)
            FROM unnest(%(segments)s, %(baskets)s, %(lines)s, %(starts)s, %(lengths)s)
                 s (segment, baskets, line, start, length)
            ON CONFLICT (model_id, version, segment_id) DO UPDATE SET counts = old.counts || excluded.counts""",
@@ -73,7 +79,7 @@ def record_counts(counts: CountPages, before: Segments, changed: Int64s, version
         lines=before.frequent_line,
         starts=ends[:-1],
         lengths=np.diff(ends),
-        counts=packed(np.column_stack([counts.ids_of(changed), counts.before[changed]])),
+        counts=b"".join(parts),
     )
 
 
@@ -133,9 +139,33 @@ def judge_again(conn: Connection, model: Model, confidence: Fraction) -> None:
     for (version,) in conn.execute(versions, [model.id]).fetchall():
         counts.after, before = counts.before.copy(), counts.segments.copy()
         for segment, baskets, line, replaced in conn.execute(query, [model.id, version], binary=True):
-            row, (ids, old) = before.rows_of(segment), unpacked(replaced).reshape(-1, 2).T
+            row, (ids, old) = before.rows_of(segment), _decoded(replaced).T
             ids, firsts = np.unique(ids, return_index=True)
             counts.before[counts.bases[row] + ids] = old[firsts]
             before.baskets[row], before.frequent_line[row] = baskets, line
         record_changes(counts, before, rules.judge(counts, itemsets, before.frequent_line, confidence), version)
         counts.segments = before
+
+
+def _encoded(replaced: Integers) -> bytes:
+    """Rows of an id and a count. Many are compressed, as the bytes of their differences, plane by plane."""
+    if len(replaced) < _WORTH_COMPRESSING:
+        return packed(replaced)
+    planes = np.diff(replaced, axis=0, prepend=0).astype(">i4").view(np.uint8).T
+    return _COMPRESSED + zlib.compress(planes.tobytes(), 1)
+
+
+def _decoded(data: bytes) -> Int32s:
+    """What one or more calls of `_encoded` returned."""
+    parts = [np.empty((0, 2), np.int32)]
+    while data:
+        if data.startswith(_COMPRESSED):
+            stream = zlib.decompressobj()
+            planes = np.frombuffer(stream.decompress(data[len(_COMPRESSED) :]), np.uint8).reshape(8, -1)
+            parts.append(unpacked(planes.T.tobytes()).reshape(-1, 2).cumsum(axis=0, dtype=np.int32))
+            data = stream.unused_data
+        else:
+            rows = unpacked(data[: len(data) // 8 * 8]).reshape(-1, 2)
+            parts.append(rows[: np.flatnonzero(np.append(rows[:, 0], 0) == 0)[0]])
+            data = data[8 * len(parts[-1]) :]
+    return np.concatenate(parts)

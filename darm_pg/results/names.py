@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from itertools import count, repeat
 
 import numpy as np
@@ -94,6 +95,8 @@ class Names:
         return [self._segments[id_] for id_ in ids.tolist()]
 
     def of_items(self, conn: Connection, ids: Integers) -> list[str]:
+        with suppress(KeyError):
+            return list(map(self._items.__getitem__, ids.tolist()))
         if wanted := [id_ for id_ in ids.tolist() if id_ not in self._items]:
             query = """SELECT i.* FROM unnest(%(ids)s) wanted, LATERAL (
                            SELECT id, segment_id, name FROM darm.item
@@ -104,7 +107,7 @@ class Names:
 
     def segments_of_items(self, conn: Connection, ids: Integers) -> Int32s:
         self.of_items(conn, ids)
-        return np.array([self._item_segments[id_] for id_ in ids.tolist()], np.int32)
+        return np.fromiter(map(self._item_segments.__getitem__, ids.tolist()), np.int32, len(ids))
 
     def settle(self, conn: Connection, added: Integers, erased: Integers, segments: dict[int, bool]) -> None:
         """At the end of a run, store and erase items' names. `segments` says which of them now have a row."""
@@ -117,8 +120,8 @@ class Names:
         if len(added):
             exchange(
                 conn,
-                """INSERT INTO darm.item (model_id, id, segment_id, name) SELECT %(model)s, *
-                   FROM ROWS FROM (unnest(%(ids)s), unnest(%(segments)s), json_array_elements_text(%(names)s::json))""",
+                """INSERT INTO darm.item (model_id, id, segment_id, name)
+                   SELECT %(model)s, unnest(%(ids)s), unnest(%(segments)s), json_array_elements_text(%(names)s::json)""",
                 model=self._model_id,
                 ids=added,
                 segments=self.segments_of_items(conn, added),

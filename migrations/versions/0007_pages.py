@@ -32,7 +32,8 @@ DROP FUNCTION IF EXISTS darm.any_count, darm.count_of, darm.paged_count, darm.is
 """
 
 # Columns with names have no statistics, since pg_statistic would keep names that were erased. Rows that most runs
-# change have room beside them, so that only the bytes that differ are logged. Nothing is compressed.
+# change have room beside them, so that only the bytes that differ are logged. Only dense data fills a row
+# enough to be compressed.
 _TABLES = """
 ALTER TABLE darm.count_page RENAME TO old_count_page;
 ALTER INDEX darm.count_page_pkey RENAME TO old_count_page_pkey;
@@ -92,7 +93,7 @@ ALTER TABLE darm.itemset_page
     ALTER members SET STATISTICS 0, ALTER names SET STATISTICS 0, ALTER items SET STATISTICS 0,
     ALTER item_keys SET STATISTICS 0, ALTER sides SET STATISTICS 0,
     ALTER members SET STORAGE MAIN, ALTER names SET STORAGE MAIN, ALTER items SET STORAGE EXTERNAL,
-    ALTER item_keys SET STORAGE EXTERNAL, ALTER sides SET STORAGE EXTERNAL;
+    ALTER item_keys SET STORAGE EXTERNAL;
 
 CREATE TABLE darm.count_page (
     model_id integer,
@@ -115,11 +116,11 @@ CREATE TABLE darm.rule_page (
     antecedents integer[] NOT NULL,
     consequents integer[] NOT NULL,
     PRIMARY KEY (model_id, segment_id, page)
-) WITH (toast_tuple_target = 8160);
+);
 ALTER TABLE darm.rule_page
     ALTER distinct_consequents SET STATISTICS 0,
     ALTER wholes SET STATISTICS 0, ALTER antecedents SET STATISTICS 0, ALTER consequents SET STATISTICS 0,
-    ALTER wholes SET STORAGE EXTERNAL, ALTER antecedents SET STORAGE EXTERNAL, ALTER consequents SET STORAGE EXTERNAL;
+    ALTER antecedents SET STORAGE EXTERNAL;
 
 CREATE TABLE darm.history (
     model_id integer,
@@ -143,7 +144,7 @@ CREATE TABLE darm.change (
     rules bytea NOT NULL,
     PRIMARY KEY (model_id, version, segment_id)
 );
-ALTER TABLE darm.change ALTER rules SET STATISTICS 0, ALTER rules SET STORAGE EXTERNAL;
+ALTER TABLE darm.change ALTER rules SET STATISTICS 0;
 
 ALTER TABLE darm.version ADD confidence_numerator bigint, ADD confidence_denominator bigint;
 UPDATE darm.version v SET (confidence_numerator, confidence_denominator)

@@ -129,6 +129,7 @@ def test_the_views_follow_differences(darm, conn, settings, monkeypatch):
             shop.names = Names(shop.model)  # As in a new process.
         # At no cost, even a small model is searched through its index.
         monkeypatch.setattr("darm_pg.results.itemsets._COST_OF_SEARCH", rng.choice([0, 30]))
+        monkeypatch.setattr("darm_pg.results.history._WORTH_COMPRESSING", rng.choice([1, 50_000]))
         old_counts = shop.counts
         shop.publish()
         erased_at |= {(s, *items): len(shop.versions) for s, items in old_counts if not shop.counts[s, items]}
