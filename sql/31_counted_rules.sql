@@ -79,6 +79,8 @@ DECLARE
     bounds float8[];
     all_counts integer[];
     bar float8 := 0;
+    -- Enough pages for `top` rules. Few of a page's rules hold a given item.
+    sample integer := 16 + least(top, 1e8) * CASE WHEN required || optional = '{}' THEN 0.25 ELSE 4 END;
 BEGIN
     IF cardinality(required) < cardinality(wanted) OR (optional = '{}' AND any_items <> '{}') THEN
         RETURN;
@@ -103,7 +105,7 @@ BEGIN
         ) promising;
         bar := coalesce((
             SELECT lift
-            FROM darm.rules_on(m, s, pages[:16 + top / 4], all_counts, required, optional, if_items, then_items),
+            FROM darm.rules_on(m, s, pages[:sample], all_counts, required, optional, if_items, then_items),
                  darm.measures(home.baskets, x, y, z)
             ORDER BY lift DESC OFFSET greatest(top - 1, 0) LIMIT 1), 0);
         pages := ARRAY(SELECT number FROM unnest(pages, bounds) p (number, bound) WHERE bound >= bar);

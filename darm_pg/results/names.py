@@ -121,7 +121,8 @@ class Names:
             exchange(
                 conn,
                 """INSERT INTO darm.item (model_id, id, segment_id, name)
-                   SELECT %(model)s, unnest(%(ids)s), unnest(%(segments)s), json_array_elements_text(%(names)s::json)""",
+                   SELECT %(model)s, unnest(%(ids)s), unnest(%(segments)s),
+                          json_array_elements_text(%(names)s::json)""",
                 model=self._model_id,
                 ids=added,
                 segments=self.segments_of_items(conn, added),
