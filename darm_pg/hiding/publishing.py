@@ -13,7 +13,7 @@ from darm_pg.hiding import schemas
 from darm_pg.hiding.item_queries import ItemQuery
 from darm_pg.hiding.last_run import LastRun, last_run
 from darm_pg.hiding.lattice import Lattice, ListedRule, Rules
-from darm_pg.hiding.releases import Release, baskets_apart, load_release, save_release
+from darm_pg.hiding.releases import Release, baskets_apart, latest_involving, load_release, save_release
 from darm_pg.hiding.respelling import respelled
 from darm_pg.hiding.schemas import Address, check_reader
 from darm_pg.hiding.secrets import check_policies, guarding, load_secrets, no_policies, warn
@@ -120,7 +120,8 @@ def publish(
             if 0 < (distance := _distance(conn, found, other, lattice)) < min_distance:
                 refuse(_too_close(other, distance, min_distance))
         last = earlier.get(address)
-        query = query or (last.involving if last and not everything else None)
+        if not (query or everything):
+            query = last.involving if last else latest_involving(conn, address)
 
         step("Closing inferences")
         involved = _involved(conn, counted, query)

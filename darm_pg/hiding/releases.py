@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 from psycopg.types.json import Jsonb
 
-from darm_pg.db.connection import Connection
+from darm_pg.db.connection import Connection, scalar
 from darm_pg.hiding.item_queries import ItemQuery
 from darm_pg.hiding.lattice import Lattice, Rules
 from darm_pg.hiding.schemas import AT_ADDRESS, Address, Destination
@@ -61,6 +61,14 @@ def load_release(conn: Connection, address: Address) -> Release | None:
             *(number, published_at, Settings().updated(settings), lattice, arrays["released"]),
             *(involving and ItemQuery(**involving), involved, labels),
         )
+
+
+def latest_involving(conn: Connection, address: Address) -> ItemQuery | None:
+    """The audience's most recent query in any segment, so that a further segment does not widen what it sees."""
+    query = """SELECT involving FROM darm.release WHERE (model_id, audience) = (%s, %s) AND involving IS NOT NULL
+               ORDER BY published_at DESC LIMIT 1"""
+    found = scalar(conn, query, [address.model_id, address.audience])
+    return ItemQuery(**found) if found else None
 
 
 def save_release(conn: Connection, destination: Destination, release: Release) -> None:

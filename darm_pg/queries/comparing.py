@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from darm_pg.db.connection import Connection, Database
 from darm_pg.errors import UsageError
-from darm_pg.models.arguments import whole_number
+from darm_pg.models.arguments import many, whole_number
 from darm_pg.native.arrays import Int64s
 from darm_pg.output import counted
 from darm_pg.queries import naming
@@ -67,7 +67,15 @@ def compare(
     limit = None if (given := filters.pop("limit", None)) is None else whole_number(given, "--limit")
     with reading(database, model) as subject:
         shows_labels = subject.shows_labels(filters.pop("labels", None))
-        rules = select_rules(subject, non_redundant=non_redundant, **filters).candidates()
+        # Choosing rules by their spread in all baskets takes a reading of its own.
+        by_spread = any("spread" in str(test).lower() for test in many(filters.get("having")))
+        rules = select_rules(
+            subject,
+            non_redundant=non_redundant,
+            spread=spread if by_spread else None,
+            live=live and by_spread,
+            **filters,
+        ).candidates()
         itemsets = [(segment, items) for _, segment, left, right in rules for items in ((), left, left + right)]
         found = recount(subject, itemsets, conditions=[where, against], spread=spread, live=live)
         # By group, then N, the antecedent and the whole rule, then by rule.

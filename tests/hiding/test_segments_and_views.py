@@ -68,6 +68,14 @@ def test_each_segment_has_a_release_of_its_own_and_a_policy_reaches_all(darm, co
     assert conn.execute("SELECT to_regnamespace('s2')").fetchone() == (None,)
 
 
+def test_a_further_segment_keeps_to_the_audience_s_items(darm, conn, stores):
+    darm.publish("m", "s", schema="s1", segment=1, involving="VALUES ('d'), ('b')")
+    darm.publish("m", "s", schema="s2", segment=2)
+    assert conn.execute("SELECT items FROM s2.frequent_itemsets").fetchall() == [(["b"],)]
+    widened = darm.publish("m", "s", segment=2, everything=True)
+    assert darm.publish("m", "s", segment=2).itemsets == widened.itemsets > 1
+
+
 def test_a_confidence_is_judged_within_the_segment(darm, conn, stores):
     darm.hide("m", "t", confidence="100%")
     query = "SELECT DISTINCT items FROM darm.policy_matches WHERE (audience, segment) = ('t', '2') ORDER BY 1"

@@ -127,6 +127,7 @@ def test_spread_filters_sorts_and_limits_like_any_measure(darm, shop):
         != []
     )
     assert "passes 'spread > 11'" in darm.rules("m", spread="customer", having="spread > 11").notes[0]
+    assert len(darm.compare("m", **HALVES, spread="customer", having="spread < 8")) == len(narrow)
     assert "spread" not in darm.rules("m", measures="all").columns
     for options in ({"having": "spread > 1"}, {"sort": "spread"}, {"measures": "spread"}, {"live": True}):
         with pytest.raises(UsageError, match="--spread"):
