@@ -114,7 +114,7 @@ def measure(b: Bench, name: str, replay: Replay, runs: int, *, warm: bool) -> fl
 
 @click.command(help=__doc__)
 @click.option("--data", type=click.Path(exists=True, file_okay=False, path_type=Path), help="Holds retail.dat.gz.")
-@click.option("--days", default=90, show_default=True, help="How many days to replay, at most 182.")
+@click.option("--days", default=60, show_default=True, help="How many days to replay, at most 182.")
 @click.option("--baskets", multiple=True, default=[1_000_000, 10_000_000], help="The long-tail shop's window.")
 @click.option("--only", default="", help="Just the shops whose names hold this text.")
 @click.option("--processes", is_flag=True, help="Time the real shops as whole processes too.")
