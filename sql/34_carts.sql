@@ -1,16 +1,22 @@
 -- Finds a cart's items in a model, whatever type the cart has.
 
--- The cart as the model spells it, or NULL if it is spelled so already.
+-- The cart as the model spells it.
 CREATE OR REPLACE FUNCTION darm.respelled_cart(m integer, s integer, cart text[]) RETURNS text[]
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    unknown text[] := ARRAY(
-        SELECT given FROM unnest(cart) given LEFT JOIN darm.item_called(m, s, given) i ON true
-        WHERE i.id IS NULL AND given IS NOT NULL);
+    item_type jsonb := (SELECT source -> 'item_type' FROM darm.model WHERE id = m);
+    unknown text[];
 BEGIN
-    -- The model that `evaluate` asks about has no row in darm.model, and needs no respelling.
-    IF unknown = '{}' OR NOT EXISTS (SELECT FROM darm.model WHERE id = m) THEN
-        RETURN NULL;
+    -- Text has one spelling, and so have plain whole numbers. The model that `evaluate` asks about has no row here.
+    IF item_type IS NULL OR item_type @> '{"name": "text", "form": "exact"}'
+       OR item_type ->> 'form' = 'integer' AND translate(cart::text, '{,}0123456789', '') = ''
+          AND strpos(translate(cart::text, '{', ','), ',0') = 0 THEN
+        RETURN cart;
+    END IF;
+    unknown := ARRAY(SELECT given FROM unnest(cart) given LEFT JOIN darm.item_called(m, s, given) i ON true
+                     WHERE i.id IS NULL AND given IS NOT NULL);
+    IF unknown = '{}' THEN
+        RETURN cart;
     END IF;
     RETURN ARRAY(SELECT name FROM darm.spellings(m, unknown)
                  UNION ALL (SELECT unnest(cart) COLLATE "C" EXCEPT SELECT unnest(unknown)));

@@ -21,15 +21,13 @@ CREATE OR REPLACE FUNCTION darm.recommend(
 RETURNS TABLE (rank integer, item text, confidence float8, lift float8, count bigint, antecedent text[], score float8)
 LANGUAGE plpgsql STABLE SECURITY DEFINER ROWS 10
 SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off SET jit = off SET max_parallel_workers_per_gather = 0 AS $$
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET max_parallel_workers_per_gather = 0 AS $$
 DECLARE
     model_name text COLLATE "default" := model;
     segment_name text COLLATE "C" := segment;
     in_cart text[] COLLATE "C" := '{}';
-    respelled text[] COLLATE "C";
     shop darm.best_seller_list;
     page darm.partner_list;
-    lists darm.partner_list[];
     n bigint;
     shown integer;
 BEGIN
@@ -69,20 +67,13 @@ BEGIN
         FROM (SELECT generate_series(1, least(k, cardinality(page.partners))) AS place) places,
              darm.partner(page.model_id, page.partners[place]),
              LATERAL (SELECT darm.integer_at(page.counts, place - 1)::bigint AS z) pair;
-        lists := ARRAY[page];
     ELSE
-        FOR attempt IN 1..2 LOOP
-            lists := ARRAY(SELECT list FROM (SELECT DISTINCT unnest(in_cart) AS name) given,
-                                            darm.partner_list_of(shop.model_id, shop.segment_id, given.name) list);
-            EXIT WHEN cardinality(lists) = cardinality(in_cart) OR attempt = 2;
-            respelled := darm.respelled_cart(shop.model_id, shop.segment_id, in_cart);
-            EXIT WHEN respelled IS NULL;
-            in_cart := respelled;
-        END LOOP;
-
+        in_cart := darm.respelled_cart(shop.model_id, shop.segment_id, in_cart);
         RETURN QUERY
         WITH cart_item AS MATERIALIZED (
-            SELECT item_id, name, list.count AS x, partners, counts, weights FROM unnest(lists) list
+            SELECT item_id, list.name, list.count AS x, partners, counts, weights
+            FROM (SELECT DISTINCT unnest(in_cart) AS name) given,
+                 darm.partner_list_of(shop.model_id, shop.segment_id, given.name) list
         ), leader AS (
             SELECT id, sum(weight) AS total
             FROM (SELECT unnest(partners) AS id, unnest(weights) AS weight FROM cart_item) evidence
@@ -109,7 +100,8 @@ BEGIN
              unnest(shop.names[:k + cardinality(in_cart)]) WITH ORDINALITY AS best_seller (name, place),
              LATERAL (SELECT darm.integer_at(ids, place::integer - 1) AS id,
                              darm.integer_at(counts, place::integer - 1) AS y) facts
-        WHERE (name = ANY (in_cart)) IS NOT TRUE AND id NOT IN (SELECT unnest(partners) FROM unnest(lists))
+        WHERE (name = ANY (in_cart)) IS NOT TRUE AND id NOT IN (
+            SELECT unnest(partners) FROM unnest(in_cart) given, darm.partner_list_of(shop.model_id, shop.segment_id, given))
         ORDER BY place LIMIT k - shown;
     END IF;
 END

@@ -32,8 +32,11 @@ _SALES = """
 _DRAW = "random_exponential(1, 20000, 5)"
 _NIGHTLY_TABLE = """
     CREATE TABLE top_partners AS
-    SELECT x AS item, r.item::integer AS partner, score, confidence, lift
-    FROM generate_series(1, 70000) x, darm.recommend('m', ARRAY[x], 50, fill => false) r;
+    SELECT item, partner, confidence ^ 2 AS score, confidence, lift FROM (
+        SELECT *, row_number() OVER (PARTITION BY item ORDER BY confidence DESC) AS place
+        FROM (SELECT unnest(ARRAY[item_a, item_b])::integer AS item, unnest(ARRAY[item_b, item_a])::integer AS partner,
+                     unnest(ARRAY[confidence_ab, confidence_ba]) AS confidence, lift FROM darm.pairs) both_ways
+    ) ranked WHERE place <= 50;
     CREATE INDEX ON top_partners (item, score DESC) INCLUDE (partner, confidence, lift)"""
 _OURS = "SELECT * FROM darm.recommend('m', {cart}, 10)"
 _FIRST_TEN = "SELECT partner, score, confidence, lift FROM top_partners WHERE item = :x0 ORDER BY score DESC LIMIT 10"

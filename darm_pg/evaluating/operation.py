@@ -10,16 +10,19 @@ from typing import Literal
 
 import numpy as np
 
-from darm_pg.db.connection import Database
-from darm_pg.errors import UsageError
+from darm_pg.db.connection import Connection, Database, scalar
+from darm_pg.db.version import is_installed
+from darm_pg.errors import DarmError, UsageError
 from darm_pg.evaluating.cases import CART_SIZES, Case, Kind
 from darm_pg.evaluating.counts import Counts
 from darm_pg.evaluating.holdout import DEFAULT_HOLDOUT, Holdout
 from darm_pg.evaluating.scratch import Answer, Question, Scratch, scratch_model
 from darm_pg.models.arguments import Share, whole_number
-from darm_pg.models.model import find_model
+from darm_pg.models.model import Model, find_model
 from darm_pg.native.arrays import Flags
+from darm_pg.output import few
 from darm_pg.progress import step
+from darm_pg.queries.naming import as_texts
 
 DEFAULT_CASES = 2000
 _LARGEST_K = 100
@@ -70,12 +73,13 @@ def evaluate(
     if not cases:
         raise UsageError("--cases is 0. Give at least 1.")
     with database.transaction() as conn:
+        if is_installed(conn) and not scalar(conn, "SELECT has_table_privilege('darm.model', 'SELECT')"):
+            raise DarmError(
+                "evaluate reads the model's source, which needs a worker's rights. Have the owner of the darm schema "
+                f"run: darm-pg grant {conn.info.user} --as worker"
+            )
         found = find_model(conn, model)
-    source = found.source
-    if segment is not None:
-        if not source.segment:
-            raise UsageError(f"Model {model!r} has no segments. Leave out --segment.")
-        source = source.in_segment(str(segment))
+        source = found.source if segment is None else found.source.in_segment(_segment_name(conn, found, segment))
 
     held = Holdout.of(database, found.settings, source, found.state and found.state.window, holdout)
     later_baskets, drawn = held.cases(cases)
@@ -84,6 +88,15 @@ def evaluate(
     with database.transaction() as conn, scratch_model(conn, counts) as scratch:
         scores = [score for kind in CART_SIZES for score in _scores(scratch, counts, drawn, kind, k)]
     return Evaluation(k, sum(segment.baskets for segment in counts.segments), later_baskets, held.boundary, scores)
+
+
+def _segment_name(conn: Connection, model: Model, segment: object) -> str:
+    if not model.source.segment:
+        raise UsageError(f"Model {model.name!r} has no segments. Leave out --segment.")
+    texts = as_texts(conn, [segment])
+    if (name := scalar(conn, "SELECT name FROM darm.stored_names(%s, %s, true)", [model.name, texts])) is None:
+        raise UsageError(f"Model {model.name!r} has no segment {few(texts)}. `darm-pg segments` lists them.")
+    return str(name)
 
 
 def _scores(scratch: Scratch, counts: Counts, cases: Sequence[Case], kind: Kind, k: int) -> tuple[Score, Score]:

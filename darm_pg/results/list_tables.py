@@ -45,7 +45,7 @@ class ListTable(NamedTuple):
             exchange(conn, _DELETE.format_map(self._asdict()), model=model_id, ids=owners)
 
 
-PARTNERS = ListTable("darm.partner_list", "item_id", shown=50, stored=80)
+PARTNERS = ListTable("darm.partner_list", "item_id", shown=30, stored=50)
 # Enough for the largest cart and the largest k of sql/35_recommend.sql together.
 BEST_SELLERS = ListTable("darm.best_seller_list", "segment_id", shown=2000, stored=2200)
 

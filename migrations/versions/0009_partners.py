@@ -67,16 +67,16 @@ WITH item AS MATERIALIZED (
     JOIN item y USING (model_id, id)
 ), partner_lists AS (
     INSERT INTO darm.partner_list
-    SELECT x.model_id, x.id, segment_id, x.count, coalesce(max(p.count) FILTER (WHERE place = 81), 0), x.name,
-           array_agg(p.id ORDER BY weight DESC, p.name) FILTER (WHERE place <= 50),
-           array_agg(weight ORDER BY weight DESC, p.name) FILTER (WHERE place <= 50),
-           substr(string_agg(int4send(p.id), '' ORDER BY greatest(place, 50), weight DESC, p.name), 1, 4 * 80),
-           substr(string_agg(int4send(p.count), '' ORDER BY greatest(place, 50), weight DESC, p.name), 1, 4 * 80)
+    SELECT x.model_id, x.id, segment_id, x.count, coalesce(max(p.count) FILTER (WHERE place = 51), 0), x.name,
+           array_agg(p.id ORDER BY weight DESC, p.name) FILTER (WHERE place <= 30),
+           array_agg(weight ORDER BY weight DESC, p.name) FILTER (WHERE place <= 30),
+           substr(string_agg(int4send(p.id), '' ORDER BY greatest(place, 30), weight DESC, p.name), 1, 4 * 50),
+           substr(string_agg(int4send(p.count), '' ORDER BY greatest(place, 30), weight DESC, p.name), 1, 4 * 50)
     FROM partner p JOIN item x ON (x.model_id, x.id) = (p.model_id, p.x), LATERAL (
         SELECT p.count / (x.count + 10::float8) AS confidence,
                (1 << (32 - position(B'1' IN own_count::bit(32))))::float8 AS magnitude) terms,
         LATERAL (SELECT (confidence * confidence / sqrt(sqrt(magnitude)) * 1e9::float8)::integer AS weight) weighed
-    WHERE place <= 81 GROUP BY x.model_id, x.id, segment_id, x.count, x.name
+    WHERE place <= 51 GROUP BY x.model_id, x.id, segment_id, x.count, x.name
 )
 INSERT INTO darm.best_seller_list
 SELECT s.model_id, s.id, baskets, coalesce(cutoff, 0), m.name, s.name, substr(ids, 1, 4 * 2200),

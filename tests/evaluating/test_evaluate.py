@@ -94,7 +94,7 @@ def test_segments_of_a_view_by_time(darm, conn):
         assert_scored_exactly(evaluation, stores(99, cut), stores(cut, 500), lambda n: n / 50)
     evaluation = darm.evaluate("m", holdout="2 days", segment="small")
     assert_scored_exactly(evaluation, stores(99, 451, "small"), stores(451, 500, "small"), lambda n: n / 50)
-    for options, cause in (({"holdout": "soon"}, "--holdout is 'soon'"), ({"segment": "none"}, "nothing to test on")):
+    for options, cause in (({"holdout": "soon"}, "--holdout is 'soon'"), ({"segment": "none"}, "no segment 'none'")):
         with pytest.raises(darm_pg.DarmError, match=cause):
             darm.evaluate("m", **options)
 
@@ -119,6 +119,9 @@ def test_a_worker_may_evaluate_during_a_run_and_nothing_changes(darm, conn, dsn)
     fill(conn, BASKETS[400:])
     with accounts(dsn) as account, psycopg.connect(dsn) as running:
         worker = account("worker")
+        darm.grant(worker.name, "analyst")
+        with darm_pg.connect(worker.dsn) as client, pytest.raises(darm_pg.DarmError, match="--as worker"):
+            client.evaluate("m")
         darm.grant(worker.name, "worker")
         before = stored()
         running.execute("DELETE FROM darm.partner_list; DELETE FROM darm.best_seller_list")

@@ -13,7 +13,7 @@ class Recommender:
         pairs = Counter(pair for basket in baskets for pair in permutations(basket, 2))
         self.partners = defaultdict(dict)
         for (x, y), together in sorted(pairs.items(), key=lambda pair: (-pair[1], pair[0])):
-            if together >= line and len(self.partners[x]) < 50:
+            if together >= line and len(self.partners[x]) < 30:
                 self.partners[x][y] = together
 
     def weight(self, x, y):
