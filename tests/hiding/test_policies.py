@@ -125,6 +125,17 @@ def test_a_label_covers_an_item_that_is_sold_or_named_only_later(darm, conn, pap
     assert not [items for items in released if "Y" in items or {"A", "X"} <= set(items)]
 
 
+def test_a_model_with_policies_keeps_its_item_column(darm, conn, paper):
+    conn.execute("ALTER TABLE lines ADD name text; UPDATE lines SET name = lower(item)")
+    darm.hide("m", "s", items_from="VALUES ('A')")
+    with pytest.raises(UsageError, match="policies for 's'"):
+        darm.alter("m", item="name")
+    assert ["A"] not in published(darm, conn)
+    darm.unhide("m", "s", all=True)
+    darm.alter("m", item="name")
+    assert "a" in [row.item for row in darm.items("m")]
+
+
 def test_bad_policies_are_refused(darm, conn, paper):
     for options, message in [
         ({}, "Give one of"),
