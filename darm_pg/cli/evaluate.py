@@ -11,7 +11,7 @@ from darm_pg import progress
 from darm_pg.cli.models import given
 from darm_pg.cli.options import format_option, memory_option, with_database
 from darm_pg.db.connection import Database
-from darm_pg.output import print_rows, printable, tell
+from darm_pg.output import counted, print_rows, printable, tell
 
 if TYPE_CHECKING:
     from darm_pg.evaluating import Score
@@ -33,8 +33,8 @@ def evaluate(database: Database, model: str, output_format: str, **options: Any)
     with progress.shown():
         result = evaluating.evaluate(database, model, **given(options))
     summary = (
-        f"Learned from {result.earlier_baskets:,} baskets. Tested {result.k} recommendations on "
-        f"{result.scores[0].cases:,} of the {result.later_baskets:,} baskets {result.boundary}."
+        f"Learned from {counted(result.earlier_baskets, 'basket')}. Tested {counted(result.k, 'recommendation')} on "
+        f"{result.scores[0].cases:,} of the {counted(result.later_baskets, 'basket')} {result.boundary}."
     )
     if output_format == "table":
         print(printable(summary) + "\n")

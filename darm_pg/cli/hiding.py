@@ -17,7 +17,7 @@ from darm_pg.hiding import policies, publishing, sanitizing
 from darm_pg.hiding.lattice import ListedRule
 from darm_pg.hiding.secrets import HidingWarning
 from darm_pg.hiding.withholding import Bound, Withheld
-from darm_pg.output import print_rows, printable, tell
+from darm_pg.output import counted, print_rows, printable, tell
 
 _PREVIEW_ROWS = 20
 _LISTS = {"withheld": Withheld, "lost-rules": ListedRule, "bounds": Bound, "ghost-rules": ListedRule}
@@ -57,10 +57,6 @@ def _working() -> Iterator[None]:
                 tell(f"Warning: {warning.message}")
 
 
-def _some(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 @click.command()
 @_arguments
 @_policy_options
@@ -72,10 +68,10 @@ def hide(database: Database, model: str, audience: str, **options: Any) -> None:
     matched = "frequent itemset" if options["confidence"] is None else "rule"
     tell(
         f"Policy {hidden.policy} {'was added' if hidden.is_new else 'exists already'}; "
-        f"it matches {_some(hidden.matches, matched)} now."
+        f"it matches {counted(hidden.matches, matched)} now."
     )
     if hidden.removed_from_release:
-        tell(f"Removed {_some(hidden.removed_from_release, 'itemset')} from the current release.")
+        tell(f"Removed {counted(hidden.removed_from_release, 'itemset')} from the current release.")
 
 
 @click.command()
@@ -122,9 +118,10 @@ def publish(
         return
     print(
         printable(f"Release {result.release} {'would hold' if options['dry_run'] else f'in {result.schema} holds'} ")
-        + f"{_some(result.itemsets, 'itemset')} and {_some(result.rules, 'rule')} of {_some(result.baskets, 'basket')}"
-        f" (frequent: {result.min_count:,}).\nWithheld: {_some(result.sensitive_itemsets, 'sensitive itemset')} and, "
-        f"to stop inferences, {_some(result.lost_itemsets, 'innocent one')} with {_some(result.lost_rules, 'rule')}."
+        + f"{counted(result.itemsets, 'itemset')} and {counted(result.rules, 'rule')} of "
+        f"{counted(result.baskets, 'basket')} (frequent: {result.min_count:,}).\n"
+        f"Withheld: {counted(result.sensitive_itemsets, 'sensitive itemset')} and, to stop inferences, "
+        f"{counted(result.lost_itemsets, 'innocent one')} with {counted(result.lost_rules, 'rule')}."
     )
     if result.involving:
         print(printable(f"It keeps to what involves the items of: {result.involving}"))
@@ -171,14 +168,14 @@ def sanitize(
         _print(result, listed, output_format)
         return
     print(
-        f"{printable(result.table)} holds {_some(result.baskets, 'basket')}. "
-        f"Removed {_some(result.removed_items, 'item')} ({100 * result.share_changed:.3g}% of all) "
-        f"from {_some(result.changed_baskets, 'basket')}.\n"
-        f"Hidden: {_some(result.sensitive_itemsets, 'sensitive itemset')}, each now in at most "
-        f"{_some(result.ceiling, 'basket')} (frequent: {result.min_count:,}).\n"
-        f"Mining the copy found {_some(result.hiding_failures, 'hiding failure')}, "
-        f"{_some(result.lost_itemsets, 'lost itemset')}, {_some(result.lost_rules, 'lost rule')} "
-        f"and {_some(result.ghost_rules, 'ghost rule')}."
+        f"{printable(result.table)} holds {counted(result.baskets, 'basket')}. "
+        f"Removed {counted(result.removed_items, 'item')} ({100 * result.share_changed:.3g}% of all) "
+        f"from {counted(result.changed_baskets, 'basket')}.\n"
+        f"Hidden: {counted(result.sensitive_itemsets, 'sensitive itemset')}, each now in at most "
+        f"{counted(result.ceiling, 'basket')} (frequent: {result.min_count:,}).\n"
+        f"Mining the copy found {counted(result.hiding_failures, 'hiding failure')}, "
+        f"{counted(result.lost_itemsets, 'lost itemset')}, {counted(result.lost_rules, 'lost rule')} "
+        f"and {counted(result.ghost_rules, 'ghost rule')}."
     )
 
 

@@ -15,7 +15,7 @@ from darm_pg import progress
 from darm_pg.cli.options import format_option, mining_options, with_database
 from darm_pg.db.connection import Database
 from darm_pg.errors import UsageError
-from darm_pg.output import print_rows, printable, tell
+from darm_pg.output import counted, print_rows, printable, tell
 from darm_pg.results.runs import RUN_FIELDS, Run
 from darm_pg.run import watching, worker
 from darm_pg.run.watching import INTERVAL
@@ -134,8 +134,8 @@ def summary(run: Run) -> str:
         return head
     changes = f" (-{run.deleted:,} +{run.inserted:,})" if run.deleted or run.inserted else ""
     return (
-        f"{head}. {run.baskets:,} baskets{changes}, {run.frequent:,} frequent and "
-        f"{run.semi_frequent:,} semi-frequent itemsets, {run.seconds:.2f} s"
+        f"{head}. {counted(run.baskets, 'basket')}{changes}, {run.frequent:,} frequent and "
+        f"{counted(run.semi_frequent or 0, 'semi-frequent itemset')}, {run.seconds:.2f} s"
     )
 
 

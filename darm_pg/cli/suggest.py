@@ -15,7 +15,7 @@ from darm_pg.cli.options import format_option, memory_option, with_database
 from darm_pg.cli.run import now_option
 from darm_pg.db.connection import Database
 from darm_pg.models.arguments import flag
-from darm_pg.output import print_rows, printable, tell
+from darm_pg.output import counted, print_rows, printable, tell
 
 if TYPE_CHECKING:
     from darm_pg.suggesting import Suggestion, Trial
@@ -53,7 +53,7 @@ def _print_for_reading(suggestion: Suggestion) -> None:
     basis = (
         f", confidence {trials[0].min_confidence}" * (not is_tested) + ", estimated from a sample" * trials[0].estimated
     )
-    print(f"{suggestion.baskets:,} baskets, {suggestion.items:,} items{basis}\n")
+    print(f"{counted(suggestion.baskets, 'basket')}, {counted(suggestion.items, 'item')}{basis}\n")
     cells = _recommendation_cells if is_tested else _rule_cells
     rows = [
         _setting_cells(trial) | cells(trial) | {"": "<- recommended" * (trial is suggestion.recommended)}
