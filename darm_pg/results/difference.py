@@ -58,11 +58,3 @@ class Difference(NamedTuple):
     entered: Entered = Entered()
     known: Callable[[Baskets], Int32s] | None = None
     """Finds the ids of itemsets that were published before, given as item ids in ascending order."""
-
-
-class Pairs(NamedTuple):
-    """Published pairs of item ids."""
-
-    a: Int32s
-    b: Int32s
-    count: Int32s  # type: ignore[assignment]

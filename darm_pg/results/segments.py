@@ -105,12 +105,6 @@ class Totals(NamedTuple):
     semi_frequent: int
 
 
-def sizes(conn: Connection, model_id: int, ids: Integers) -> Int64s:
-    """How many baskets each segment had at the last run."""
-    stored = Segments.load(conn, model_id, ids)
-    return stored.baskets[stored.rows_of(ids)].astype(np.int64)
-
-
 def totals(conn: Connection, model_id: int) -> Totals:
     query = "SELECT sum(baskets), sum(frequent), sum(semi_frequent) FROM darm.segment WHERE model_id = %s"
     return Totals(*(int(total or 0) for total in conn.execute(query, [model_id]).fetchall()[0]))

@@ -13,9 +13,8 @@ from darm_pg.mining.baskets import Baskets
 from darm_pg.models.model import Model
 from darm_pg.native.arrays import Int32s, Integers
 from darm_pg.results.counts import CountPages
-from darm_pg.results.difference import Pairs
 from darm_pg.results.items import ItemPages
-from darm_pg.results.itemsets import ItemsetPages, any_of
+from darm_pg.results.itemsets import ItemsetPages
 from darm_pg.results.segments import Segments
 from darm_pg.results.wire import exchange, unpacked
 
@@ -74,14 +73,3 @@ def itemsets_in(conn: Connection, model: Model, segments: Segments) -> StoredIte
     return StoredItemsets(
         segments.id[counts.rows_of(places)], ids, found.items.take(is_published), counts.after[places]
     )
-
-
-def pairs_with(conn: Connection, model: Model, segment_ids: Integers, item_ids: Integers) -> Pairs:
-    """The published pairs that hold any of these items, which belong to these segments."""
-    counts = CountPages(conn, model.id, Segments.load(conn, model.id, segment_ids))
-    pages = ItemsetPages(counts, model.settings.max_consequent)
-    counts.read(holding := pages.pages_with_any(item_ids, size=2))
-    found = pages.on(holding)
-    is_wanted = any_of(np.isin(found.items.items, item_ids), found.items.offsets) & (counts.after[found.places] > 0)
-    pairs = found.take(is_wanted & (found.items.sizes == 2))
-    return Pairs(pairs.items.items[::2], pairs.items.items[1::2], counts.after[pairs.places])
