@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darm_pg.errors import DarmError
-from darm_pg.hiding.lattice import Lattice, row_keys, sums
+from darm_pg.hiding.lattice import Lattice, row_keys
 from darm_pg.mining.baskets import Baskets
 from darm_pg.native.arrays import Int32s, offsets_of
 
@@ -37,7 +37,7 @@ def extended(lattice: Lattice, sensitive: Baskets, max_length: int) -> Lattice:
     for rows in reversed(wanted):
         is_present = _among(_subsets(rows, max_length), present)
         present = rows[is_present.reshape(rows.shape).all(axis=1)]
-        levels.append(Baskets(np.arange(len(present) + 1) * rows.shape[1], present.ravel()))
+        levels.append(Baskets.from_rows(present))
     itemsets = Baskets.concatenate(levels)
     return Lattice(lattice.names, itemsets, np.pad(lattice.counts, (0, len(itemsets) - len(lattice))), lattice.line)
 
@@ -47,7 +47,7 @@ def _with_a_partner(lattice: Lattice, sensitive: Baskets, max_length: int) -> Ba
     rarity = lattice.counts[1 + sensitive.items]  # Item i alone is node i + 1.
     by_rarity = np.lexsort((rarity, np.repeat(np.arange(len(sensitive)), sensitive.sizes)))
     rarest = sensitive.items[by_rarity][sensitive.offsets[:-1, None] + np.arange(max_length - 1)]
-    anchors = lattice.find(Baskets(np.arange(len(rarest) + 1) * (max_length - 1), rarest.ravel()), lattice.names)
+    anchors = lattice.find(Baskets.from_rows(rarest), lattice.names)
     sensitive, anchors = sensitive.take(anchors >= 0), anchors[anchors >= 0]
 
     slots = Baskets.grouping(lattice.below, len(lattice))
@@ -57,10 +57,10 @@ def _with_a_partner(lattice: Lattice, sensitive: Baskets, max_length: int) -> Ba
         sensitive.take(np.repeat(np.arange(len(anchors)), slots.sizes)),
         lattice.itemsets.items[slots.items],
     )
-    is_new = sums(copies.items == np.repeat(partners, copies.sizes), copies) == 0
+    is_new = copies.sums(copies.items == np.repeat(partners, copies.sizes)) == 0
     items = np.insert(copies.items, copies.offsets[1:][is_new], partners[is_new])
     tops = Baskets(offsets_of(copies.sizes + is_new), items)
-    tops.recode(np.arange(len(lattice.names), dtype=np.int32))
+    tops.sort()
     return tops
 
 

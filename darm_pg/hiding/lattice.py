@@ -121,7 +121,7 @@ class Lattice:
     def holding(self, items: Collection[str]) -> Flags:
         """The nodes with any of these items."""
         is_given = np.array([name in items for name in self.names], bool)
-        return sums(is_given[self.itemsets.items], self.itemsets) > 0
+        return self.itemsets.sums(is_given[self.itemsets.items]) > 0
 
     def with_subsets(self, nodes: Flags) -> Flags:
         closed, sizes = nodes.copy(), self.itemsets.sizes
@@ -165,8 +165,3 @@ def _by_size_and_name(itemsets: Baskets) -> Int64s:
         level = by_size[edges[size] : edges[size + 1]]
         levels.append(level[np.argsort(row_keys(itemsets.take(level).items.reshape(-1, size)))])
     return concatenated(levels, np.int64)
-
-
-def sums(values: NDArray[Any], baskets: Baskets) -> Int64s:
-    """The sum over each basket of `values`, which has one for each entry of `baskets.items`."""
-    return np.diff(offsets_of(values)[baskets.offsets])

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from darm_pg.hiding.lattice import sums
 from darm_pg.mining.baskets import Baskets, inverse
 from darm_pg.mining.occurrences import copies_in, counts_in
 from darm_pg.native import compiled
@@ -48,7 +47,7 @@ def thinned(
     """The baskets, with no sensitive itemset in more than `ceiling`. The `innocent` ones are to stay at `line`."""
     if not ceiling:  # A secret item must then leave every basket, so there is nothing to choose.
         is_secret = sensitive.take(sensitive.sizes == 1).item_counts(item_count) > 0
-        baskets = _keeping(baskets, ~is_secret[baskets.items])
+        baskets = baskets.keeping(~is_secret[baskets.items])
     held = counts_in(baskets, item_count, sensitive)
     sensitive, held = sensitive.take(held > ceiling), held[held > ceiling]
     if not len(sensitive):
@@ -59,14 +58,14 @@ def thinned(
     exposed = copies_in(baskets, item_count, sensitive, held)
     is_exposed = np.zeros(len(baskets.items), bool)
     is_exposed[exposed.items] = True
-    is_involved = sums(is_exposed, baskets) > 0
+    is_involved = baskets.sums(is_exposed) > 0
     involved, lines = baskets.take(is_involved), np.flatnonzero(np.repeat(is_involved, baskets.sizes))
     exposed.items[:] = inverse(lines, len(baskets.items))[exposed.items]
 
     # An innocent itemset loses at most a basket for each removal of one of its items.
     slack = counts - line
     most_removals = np.bincount(sensitive.items, np.repeat(excess, sensitive.sizes), item_count).astype(np.int64)
-    at_risk = sums(most_removals[innocent.items], innocent) > slack
+    at_risk = innocent.sums(most_removals[innocent.items]) > slack
     innocent, slack = innocent.take(at_risk), slack[at_risk]
     counts = counts_in(involved, item_count, innocent)
     watched = np.flatnonzero(counts > slack)
@@ -79,11 +78,7 @@ def thinned(
     )
     kept = np.ones(len(baskets.items), bool)
     kept[lines[search.best(line).lines]] = False
-    return _keeping(baskets, kept)
-
-
-def _keeping(baskets: Baskets, lines: Flags) -> Baskets:
-    return Baskets(offsets_of(lines)[baskets.offsets], baskets.items[lines])
+    return baskets.keeping(kept)
 
 
 def _targets(count: int, ceiling: int) -> Int64s:

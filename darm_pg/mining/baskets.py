@@ -30,6 +30,11 @@ class Baskets:
         return cls(offsets_of(np.fromiter(map(len, lists), np.int64)), np.fromiter(chain(*lists), np.int32))
 
     @classmethod
+    def from_rows(cls, rows: Int32s) -> Baskets:
+        """A basket for each row of a matrix."""
+        return cls(np.arange(len(rows) + 1) * rows.shape[1], rows.ravel())
+
+    @classmethod
     def concatenate(cls, parts: Sequence[Baskets]) -> Baskets:
         return cls.drain(list(parts))
 
@@ -55,6 +60,19 @@ class Baskets:
     @property
     def sizes(self) -> Int64s:
         return np.diff(self.offsets)
+
+    @property
+    def first_items(self) -> Int32s:
+        """Of the baskets that are not empty."""
+        return self.items[self.offsets[:-1][self.sizes > 0]]
+
+    def sums(self, values: NDArray[Any]) -> Int64s:
+        """The sum over each basket of `values`, which has one for each entry of `items`."""
+        return np.diff(offsets_of(values)[self.offsets])
+
+    def keeping(self, entries: Flags) -> Baskets:
+        """The same baskets, with only these entries of `items`."""
+        return Baskets(offsets_of(entries)[self.offsets], self.items[entries])
 
     def to_lists(self) -> list[list[int]]:
         items = self.items.tolist()

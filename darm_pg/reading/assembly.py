@@ -89,7 +89,7 @@ class Assembly:
             values = Amounts(lost.digits + won.digits, won.lowest)
         segment_baskets = self._by_segment(new_copies - old_copies)
         for baskets in (old, new):
-            baskets.recode(np.arange(len(self.pairs), dtype=np.int32))
+            baskets.sort()
         if self._terms.is_array:
             old, new = cancel(_repeated(old, old_copies), _repeated(new, new_copies))
         else:

@@ -12,7 +12,7 @@ import numpy as np
 from darm_pg.capture.snapshot import Snapshot
 from darm_pg.mining.baskets import Baskets
 from darm_pg.models.window import Window
-from darm_pg.native.arrays import Int64s, offsets_of
+from darm_pg.native.arrays import Int64s
 from darm_pg.reading.assembly import Assembly
 from darm_pg.reading.changes import Fetched
 from darm_pg.reading.fetching import reading
@@ -68,7 +68,7 @@ def holding(
     baskets = assembly.whole().baskets
     # Others were read with them, and through a head that several share, perhaps only in part.
     is_wanted = np.isin(assembly.pairs, segments.astype(np.int64) * len(naming.names.names) + names)
-    holds = np.diff(offsets_of(is_wanted[baskets.items])[baskets.offsets]) > 0
+    holds = baskets.sums(is_wanted[baskets.items]) > 0
     return Holding(naming.items(assembly.pairs), baskets if holds.all() else baskets.take(holds))
 
 

@@ -53,7 +53,7 @@ class Arrays:
     def sizes(self) -> Int64s:
         if self._type == _INTEGER_OID:
             return 24 + 8 * self._arrays.sizes
-        return 24 + np.diff(offsets_of(4 + self._lengths[self._arrays.items])[self._arrays.offsets])
+        return 24 + self._arrays.sums(4 + self._lengths[self._arrays.items])
 
     def put(self, buffer: Bytes, cursors: Int64s, rows: slice) -> None:
         offsets = self._arrays.offsets[rows.start : rows.stop + 1]

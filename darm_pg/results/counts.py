@@ -152,9 +152,7 @@ class CountPages:
 
     def _remember(self, pages: Integers, values: Int32s) -> None:
         if len(pages):
-            self.caches.counts.put(
-                self.cache_keys(pages), Baskets(np.arange(len(pages) + 1) * 3 * PAGE, values.ravel())
-            )
+            self.caches.counts.put(self.cache_keys(pages), Baskets.from_rows(values.reshape(-1, 3 * PAGE)))
 
     def _store(self, pages: Integers, values: Int32s) -> None:
         if len(pages):

@@ -48,11 +48,6 @@ class Itemsets:
         return self if (np.diff(self.places) > 0).all() else self.take(np.argsort(self.places, kind="stable"))
 
 
-def any_of(flags: Flags, offsets: Int64s) -> Flags:
-    """For each group of consecutive flags, whether one is set."""
-    return np.diff(offsets_of(flags)[offsets]) > 0
-
-
 class ItemsetPages:
     """Reads and writes the pages of the segments that `counts` has."""
 
@@ -109,7 +104,7 @@ class ItemsetPages:
         if not len(pages):
             return
         old = self.on(pages)
-        goes = np.isin(old.places, added.places) | any_of(np.isin(old.items.items, erased_items), old.items.offsets)
+        goes = np.isin(old.places, added.places) | (old.items.sums(np.isin(old.items.items, erased_items)) > 0)
         itemsets = Itemsets.concatenate([old.take(~goes), added]).in_order()
         firsts = np.searchsorted(itemsets.places, np.append(pages, pages[-1] + 1) * PAGE)
         # Merging many entries into the index at once is quicker, so only the last page can set that off.

@@ -10,7 +10,7 @@ from darm_pg.results import partners, stored
 from darm_pg.results.counts import CountPages
 from darm_pg.results.difference import ItemCounts
 from darm_pg.results.items import ItemPages
-from darm_pg.results.itemsets import ItemsetPages, Itemsets, any_of
+from darm_pg.results.itemsets import ItemsetPages, Itemsets
 from darm_pg.results.leaders import Entries
 from darm_pg.results.names import Names
 
@@ -48,7 +48,7 @@ class ListUpdate:
         self._counts.read(holding := self._pages.pages_with_any(items, size=2))
         found = self._pages.on(holding)
         # What has just entered may or may not be on these pages, depending on when they were read.
-        is_wanted = any_of(np.isin(found.items.items, items), found.items.offsets)
+        is_wanted = found.items.sums(np.isin(found.items.items, items)) > 0
         pairs = np.hstack([self._pairs_among(found, is_wanted & (self._counts.before[found.places] > 0)), self._added])
         entries = Entries.both_ways(*pairs[:, np.isin(pairs[:2], items).any(axis=0) & (pairs[2] > 0)])
         return entries.take(np.isin(entries.owner, items))

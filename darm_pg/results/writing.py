@@ -84,7 +84,7 @@ class _Update:
         self._items.singles[item_places[single_counts == 0]] = 0
         enters = (singles == 0) & (single_counts > 0)
         self._new_singles = items.id[enters]
-        one_each = Baskets(np.arange(len(self._new_singles) + 1), self._new_singles.astype(np.int32))
+        one_each = Baskets.from_rows(self._new_singles.astype(np.int32)[:, None])
         self._entering = Entered(
             np.append(items.segment[enters], entered.segment),
             Baskets.concatenate([one_each, entered.itemsets]),

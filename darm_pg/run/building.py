@@ -74,7 +74,7 @@ def _by_binary_search(dataset: Dataset, goal: Goal) -> Tracked:
         )
     item_count, segments, segment_count = len(dataset.item_counts), dataset.items.segments, len(dataset.segment_baskets)
     baskets = baskets.take(baskets.sizes > 0)
-    own_baskets = Baskets.grouping(segments[baskets.items[baskets.offsets[:-1]]], segment_count).to_lists()
+    own_baskets = Baskets.grouping(segments[baskets.first_items], segment_count).to_lists()
     own_items, floors = Baskets.grouping(segments, segment_count).to_lists(), goal.floors(item_count)
     forests, bounds, room = [], np.zeros(item_count, np.int64), goal.limit
     places = np.zeros(item_count, np.int32)

@@ -54,7 +54,7 @@ def classes(settings: Settings, old: State, update: Update, deleted: Baskets) ->
     """Only a touched home can be frequent in the decrement. The deleted baskets' items are rows of those homes."""
     homes, segments = update.before, update.old_segments
     rows = segments.rows_of(homes.segments)
-    gone = np.bincount(rows[deleted.items[deleted.offsets[:-1][deleted.sizes > 0]]], minlength=len(segments))
+    gone = np.bincount(rows[deleted.first_items], minlength=len(segments))
     sizes = zip(segments.baskets.tolist(), gone.tolist() if settings.segment else [len(deleted)], strict=True)
     decrement_lines = np.array([max(1, math.ceil(settings.line(n) * lost / max(1, n))) for n, lost in sizes])
 

@@ -56,8 +56,8 @@ class Shop:
 
     @cached_property
     def segment_sizes(self) -> Int64s:
-        first_items = self.baskets.items[self.baskets.offsets[:-1][self.baskets.sizes > 0]]
-        return np.bincount(self.segments[first_items], minlength=len(self.without_items)) + self.without_items
+        with_items = np.bincount(self.segments[self.baskets.first_items], minlength=len(self.without_items))
+        return with_items + self.without_items
 
     def up_to(self, basket_size: int) -> Shop:
         return replace(self, baskets=self.baskets.take(self.baskets.sizes <= basket_size))

@@ -59,8 +59,8 @@ class Recount:
         of_size = [np.flatnonzero(sizes == size) for size in range(sizes.max(initial=0) + 1)]
 
         def sides(rows: Int32s, columns: list[tuple[int, ...]]) -> Int64s:
-            size, items = len(columns[0]), rows[:, columns].ravel()
-            wanted = Baskets(np.arange(0, len(items) + 1, size), items)
+            size = len(columns[0])
+            wanted = Baskets.from_rows(rows[:, columns].reshape(-1, size))
             return of_size[size][_places(self.itemsets.take(of_size[size]), wanted)]
 
         for size, wholes in list(enumerate(of_size))[2:]:
@@ -111,10 +111,10 @@ def recount(snapshot: Snapshot, window: Window | None, speller: Speller) -> Reco
         lowest = int(floors.min()) if len(floors) else 1
         tracked = dataset.mine(Goal(lowest, settings.max_itemsets, settings.max_length, own_floors=floors[:, None]))
     itemsets, counts = tracked.reaching(lowest)
-    reaches = counts >= floors[itemsets.items[itemsets.offsets[:-1]]]
+    reaches = counts >= floors[itemsets.first_items]
     itemsets, counts = itemsets.take(reaches), counts[reaches].astype(np.int64)
-    itemsets.recode(np.arange(len(floors), dtype=np.int32))
-    is_frequent = counts >= frequent[itemsets.items[itemsets.offsets[:-1]]]
+    itemsets.sort()
+    is_frequent = counts >= frequent[itemsets.first_items]
     values = _values(snapshot, lines, speller) if settings.value else None
     keys = total.pairs[ranking(total.counts)]
     return Recount(dict(segment_baskets), keys, dataset.item_counts, values, itemsets, counts, is_frequent)

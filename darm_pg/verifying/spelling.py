@@ -61,7 +61,7 @@ class Speller:
         lists.recode(order.astype(np.int32))
         is_first = np.diff(lists.items, prepend=-1) != 0
         is_first[lists.offsets[:-1][sizes > 0]] = True
-        return Baskets(offsets_of(is_first)[lists.offsets], lists.items[is_first]), keys
+        return lists.keeping(is_first), keys
 
     def items(self, keys: Int64s) -> Items:
         names = [self._names.names[code] for code in (keys & 0xFFFFFFFF).tolist()]
