@@ -21,9 +21,8 @@ from numpy.typing import NDArray
 from darm_pg.errors import DarmError
 from darm_pg.hiding.lattice import Lattice
 from darm_pg.native import compiled
-from darm_pg.native.arrays import Flags, Int32s, Int64s
+from darm_pg.native.arrays import Flags, Floats, Int32s, Int64s
 
-Floats: TypeAlias = NDArray[np.float64]
 BigIntegers: TypeAlias = NDArray[np.object_]
 
 # Presolving and scaling take longer than solving. With one thread each, several programs can be solved at once.

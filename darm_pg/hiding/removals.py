@@ -9,7 +9,7 @@ import numpy as np
 from darm_pg.mining.baskets import Baskets, inverse
 from darm_pg.mining.occurrences import copies_in, counts_in
 from darm_pg.native import compiled
-from darm_pg.native.arrays import Flags, Int32s, Int64s, offsets_of
+from darm_pg.native.arrays import Flags, Floats, Int32s, Int64s, offsets_of
 from darm_pg.native.threads import in_parallel
 
 # For each line of each copy of a watched itemset.
@@ -129,7 +129,7 @@ class _Search:
     def _harm(self, choice: _Choice) -> tuple[int, int]:
         return int(np.count_nonzero(choice.room[self._sensitive :] < 0)), len(choice.lines)
 
-    def _greedy(self, weights: np.typing.NDArray[np.float64]) -> _Choice:
+    def _greedy(self, weights: Floats) -> _Choice:
         room, missing, chosen = self._room.copy(), np.zeros(len(self._copies), np.int32), self._candidates.copy()
         tolerance = min(_LEAST_TOLERANCE + len(self._uses.items) // _USES_PER_PERCENT, _MOST_TOLERANCE)
         count = compiled.hiding_removals.choose_greedily(

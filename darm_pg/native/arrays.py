@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 
 Bytes: TypeAlias = NDArray[np.uint8]
 Flags: TypeAlias = NDArray[np.bool_]
+Floats: TypeAlias = NDArray[np.float64]
 Int32s: TypeAlias = NDArray[np.int32]
 Int64s: TypeAlias = NDArray[np.int64]
 Integers: TypeAlias = NDArray[np.signedinteger[Any]]
@@ -29,6 +30,14 @@ def offsets_of(sizes: NDArray[Any]) -> Int64s:
 def concatenated(arrays: Sequence[NDArray[Any]], dtype: DTypeLike) -> NDArray[Any]:
     """Like np.concatenate, but there may be no arrays at all."""
     return np.concatenate([np.empty(0, dtype), *arrays], dtype=dtype)
+
+
+def distinct_ids(*ids: Integers) -> Int32s:
+    """Like np.unique, which takes much longer for millions of small numbers."""
+    occurs = np.zeros(max(own.max(initial=0) for own in ids) + 1, bool)
+    for own in ids:
+        occurs[own] = True
+    return np.flatnonzero(occurs).astype(np.int32)
 
 
 def return_freed_memory() -> None:

@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from typing import Any, Unpack
 
 import numpy as np
-from numpy.typing import NDArray
 
 from darm_pg.db.connection import Connection, Database
 from darm_pg.errors import UsageError
 from darm_pg.models.arguments import many, whole_number
-from darm_pg.native.arrays import Int64s
+from darm_pg.native.arrays import Floats, Int64s
 from darm_pg.output import counted
 from darm_pg.queries import naming
 from darm_pg.queries.operations import SIGNIFICANCE_LEVEL, select_rules
@@ -20,8 +19,6 @@ from darm_pg.queries.results import Rows
 from darm_pg.queries.selection import RuleFilters
 from darm_pg.queries.subject import Subject, reading
 from darm_pg.results.wire import exchange
-
-Floats = NDArray[np.float64]
 
 
 @dataclass(slots=True)

@@ -9,7 +9,7 @@ import numpy as np
 
 from darm_pg.db.connection import Connection
 from darm_pg.native import compiled
-from darm_pg.native.arrays import Int32s, offsets_of, sparse_zeros
+from darm_pg.native.arrays import Int32s, distinct_ids, offsets_of, sparse_zeros
 from darm_pg.results.leaders import Entries, Lists, NameOrder
 from darm_pg.results.list_tables import BEST_SELLERS, PARTNERS, ListTable, parameters, parts
 from darm_pg.results.names import as_json
@@ -106,7 +106,7 @@ class _Writer(NamedTuple):
             owners.append(own.members)
             if own.cutoffs.any():
                 owners.append(self.published.partners_of(reweighed[own.cutoffs > 0]).member)
-        return PARTNERS.load(self.conn, self.model_id, _distinct(*owners), without_rows=items[old == 0])
+        return PARTNERS.load(self.conn, self.model_id, distinct_ids(*owners), without_rows=items[old == 0])
 
     def updated(
         self, table: ListTable, old: Lists, changed: Entries, all_members: Callable[[Int32s], Entries]
@@ -115,7 +115,7 @@ class _Writer(NamedTuple):
         gone = self.change.items.member[self.change.items.count == 0]
         had_row = old.sizes > 0
         while True:
-            mentioned = _distinct(old.members, changed.member)
+            mentioned = distinct_ids(old.members, changed.member)
             mentioned = mentioned[~np.isin(mentioned, gone)]
             order = NameOrder.of(mentioned, self.published.names(mentioned))
             new = old.merged(changed, order, table.stored)
@@ -129,7 +129,7 @@ class _Writer(NamedTuple):
             changed = all_members(old.owners)
 
     def save_partners(self, lists: Lists, name_order: NameOrder) -> None:
-        mentioned = _distinct(lists.owners, name_order.ids)
+        mentioned = distinct_ids(lists.owners, name_order.ids)
         count_of = sparse_zeros(mentioned.max(initial=0) + 1)
         count_of[mentioned] = self.published.counts(mentioned)
         for part in parts(lists):
@@ -167,10 +167,3 @@ class _Writer(NamedTuple):
                 baskets=np.array([segment.baskets for segment in segments]),
                 item_names=as_json(self.published.names(part.members)),
             )
-
-
-def _distinct(*ids: Int32s) -> Int32s:
-    occurs = np.zeros(max(own.max(initial=0) for own in ids) + 1, bool)
-    for own in ids:
-        occurs[own] = True
-    return np.flatnonzero(occurs).astype(np.int32)

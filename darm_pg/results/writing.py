@@ -9,7 +9,7 @@ from darm_pg.errors import TooManyItemsets
 from darm_pg.mining.baskets import Baskets
 from darm_pg.models.model import Model
 from darm_pg.models.settings import bounded_ratio
-from darm_pg.native.arrays import Int32s, Int64s, Integers, concatenated, offsets_of, sparse_zeros
+from darm_pg.native.arrays import Int32s, Int64s, concatenated, distinct_ids, offsets_of, sparse_zeros
 from darm_pg.results import history, recommending, rules
 from darm_pg.results.cache import PageCaches
 from darm_pg.results.counts import CountPages
@@ -63,11 +63,11 @@ class _Update:
     def __init__(self, conn: Connection, model: Model, names: Names, difference: Difference) -> None:
         self._conn, self._model, self._names, self._difference = conn, model, names, difference
         segments, items, changed, entered, _ = difference
-        touched = [segments.id, *(_distinct(part.segment) for part in (items, changed, entered))]
+        touched = [segments.id, *(distinct_ids(part.segment) for part in (items, changed, entered))]
         self.before = Segments.load(conn, model.id, concatenated(touched, np.int64))
         after = self.before.resized(segments.id, segments.baskets, model.settings)
 
-        self._entered_items = _distinct(entered.itemsets.items)
+        self._entered_items = distinct_ids(entered.itemsets.items)
         self._items = ItemPages(conn, model.id, np.append(items.id, self._entered_items))
         item_places, item_rows = self._items.places(items.id), after.rows_of(items.segment)
         self._old_item_counts = self._items.counts[item_places]
@@ -198,10 +198,3 @@ class _Update:
                 f"{RULES_PER_ALLOWED_ITEMSET} times --max-itemsets ({settings.max_itemsets:,}). Lower --max-consequent "
                 f"or --max-length, or allow them with --max-itemsets {-(-splits // RULES_PER_ALLOWED_ITEMSET)}."
             )
-
-
-def _distinct(numbers: Integers) -> Int64s:
-    """Like np.unique, which takes much longer for millions of small numbers."""
-    if len(numbers) * 16 < numbers.max(initial=0):
-        return np.unique(numbers).astype(np.int64)
-    return np.flatnonzero(np.bincount(numbers))

@@ -10,10 +10,9 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from darm_pg.native.arrays import Flags, Int32s, Int64s
+from darm_pg.native.arrays import Flags, Floats, Int32s, Int64s
 from darm_pg.native.kernels.common import kernel
 
-Floats: TypeAlias = NDArray[np.float64]
 Int16s: TypeAlias = NDArray[np.int16]
 
 

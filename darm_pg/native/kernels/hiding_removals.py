@@ -8,15 +8,10 @@ itemset is hidden at 0, and an innocent one is lost below 0.
 from __future__ import annotations
 
 import math
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
-from darm_pg.native.arrays import Int32s, Int64s
+from darm_pg.native.arrays import Floats, Int32s, Int64s
 from darm_pg.native.kernels.common import cast_int, helper, kernel, scrambled
-
-Floats: TypeAlias = NDArray[np.float64]
 
 # What a removal costs by itself, where the loss of an innocent itemset costs 1.
 _FEE = 0.001
