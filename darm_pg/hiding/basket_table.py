@@ -8,10 +8,9 @@ import numpy as np
 from psycopg import sql
 
 from darm_pg.db.connection import Connection, Quoted
-from darm_pg.hiding.fields import texts
+from darm_pg.hiding.copying import copy_rows, numbers, texts
 from darm_pg.mining.baskets import Baskets, inverse
 from darm_pg.models.source import ValueType
-from darm_pg.results.copying import copy_rows
 
 _BASKETS_AT_ONCE = 100_000
 
@@ -29,8 +28,8 @@ def write_baskets(
         part.recode(places)
         # An empty basket gets a NULL item, so that it still counts.
         items = np.insert(part.items, part.offsets[:-1][part.sizes == 0], len(names))
-        keys = np.repeat(np.arange(len(part)) + start + 1, np.maximum(part.sizes, 1))
-        copy_rows(conn, table, len(items), basket=keys, item=column.take(items))
+        keys = np.repeat(np.arange(len(part), dtype=np.int32) + start + 1, np.maximum(part.sizes, 1))
+        copy_rows(conn, table, len(items), basket=numbers(keys), item=column.take(items))
     collation = sql.SQL("COLLATE {}").format(Quoted(item_type.collation)) if item_type.collation else sql.SQL("")
     statements = "ALTER TABLE {0} ALTER item TYPE {1} {2} USING item::{1}; CREATE INDEX ON {0} (basket); ANALYZE {0}"
     conn.execute(sql.SQL(statements).format(table, Quoted(item_type.name), collation))

@@ -6,11 +6,10 @@ import numpy as np
 from psycopg import sql
 
 from darm_pg.db.connection import Connection, joined
-from darm_pg.hiding.fields import numbers
+from darm_pg.hiding.copying import Field, TextArrays, copy_rows, numbers
 from darm_pg.hiding.releases import Release
 from darm_pg.hiding.schemas import MEASURES, Destination, empty_tables
 from darm_pg.native.arrays import Int32s, Int64s
-from darm_pg.results.copying import Arrays, Field, copy_rows
 from darm_pg.results.wire import exchange
 
 _RULES_AT_ONCE = 200_000
@@ -30,7 +29,7 @@ def write_release(conn: Connection, destination: Destination, release: Release) 
     def named(nodes: Int32s | Int64s, items: str, labels: str) -> dict[str, Field]:
         itemsets = lattice.itemsets.take(nodes)
         shown = {items: lattice.names, labels: release.labels}
-        return {column: Arrays(itemsets, texts) for column, texts in shown.items() if texts}
+        return {column: TextArrays(itemsets, texts) for column, texts in shown.items() if texts}
 
     nodes = np.flatnonzero(release.released)[1:]
     copy_rows(
@@ -38,7 +37,7 @@ def write_release(conn: Connection, destination: Destination, release: Release) 
         destination.table("frequent_itemsets"),
         len(nodes),
         **named(nodes, "items", "labels"),
-        size=lattice.itemsets.sizes[nodes],
+        size=numbers(lattice.itemsets.sizes[nodes].astype(np.int32)),
         count=numbers(lattice.counts[nodes]),
         support=numbers(lattice.counts[nodes] / max(n, 1)),
     )

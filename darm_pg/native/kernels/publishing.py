@@ -155,36 +155,25 @@ def _put(buffer: Bytes, at: int, value: int) -> int:
 
 
 @kernel
-def put_integers(buffer: Bytes, cursors: Int64s, values: Int32s) -> int:
-    """Append an integer field to each row."""
-    for row in range(len(cursors)):
-        cursors[row] = _put(buffer, _put(buffer, cursors[row], 4), values[row])
-    return 0
-
-
-@kernel
 def put_arrays(
     buffer: Bytes,
     cursors: Int64s,
     element_type: int,
     offsets: Int64s,
     elements: Int32s,
-    text: Bytes,
-    text_offsets: Int64s,
+    data: Bytes,
+    starts: Int64s,
+    lengths: Int32s,
 ) -> int:
-    """Append an array field to each row: of integers or, if there are `text_offsets`, of those texts."""
+    """Append an array field to each row. Its elements are positions among values that are encoded already."""
     for row in range(len(cursors)):
         at = cursors[row] + 4
         for header in (1, 0, element_type, offsets[row + 1] - offsets[row], 1):
             at = _put(buffer, at, header)
         for element in elements[offsets[row] : offsets[row + 1]]:
-            if len(text_offsets):
-                at = _put(buffer, at, text_offsets[element + 1] - text_offsets[element])
-                for byte in text[text_offsets[element] : text_offsets[element + 1]]:
-                    buffer[at] = byte
-                    at += 1
-            else:
-                at = _put(buffer, _put(buffer, at, 4), element)
+            for byte in data[starts[element] : starts[element] + lengths[element]]:
+                buffer[at] = byte
+                at += 1
         _put(buffer, cursors[row], at - cursors[row] - 4)
         cursors[row] = at
     return 0
