@@ -126,12 +126,12 @@ def _connect(dsn: str) -> Connection:
         raise DatabaseError(
             f"{str(error).strip()}\nCheck --dsn, DARM_DSN or the PG* variables, and that the server runs."
         ) from error
-    # A SQL_ASCII database cannot read JSON's escapes for other characters.
-    set_json_dumps(_as_json, conn)
+    set_json_dumps(as_json, conn)
     return conn
 
 
-def _as_json(value: Any) -> str:
+def as_json(value: Any) -> str:
+    """Many times quicker to write than a text[]. A SQL_ASCII database cannot read escapes for other characters."""
     return json.dumps(value, ensure_ascii=False)
 
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterable, Sequence
 from itertools import starmap
 from typing import BinaryIO, Generic, NamedTuple, TypeAlias, TypedDict
 
 from psycopg import sql
 
-from darm_pg.db.connection import joined, scalar
+from darm_pg.db.connection import as_json, joined, scalar
 from darm_pg.errors import UsageError
 from darm_pg.models.arguments import Share, flag, many, whole_number
 from darm_pg.output import FORMULA_STARTS, few
@@ -167,7 +166,7 @@ class Selection(Generic[Row]):
             else r"COPY (SELECT row_to_json(line) FROM ({}) line) TO STDOUT (FORMAT csv, DELIMITER E'\1', QUOTE E'\2')"
         )
         query = sql.SQL("WITH shown (names) AS MATERIALIZED (SELECT {}::jsonb) {}").format(
-            json.dumps(shown, ensure_ascii=False), self._query(values)
+            as_json(shown), self._query(values)
         )
         cursor = self.subject.conn.cursor()
         with cursor.copy(statement.format(query)) as copy:

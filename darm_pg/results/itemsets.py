@@ -7,11 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from darm_pg.db.connection import as_json
 from darm_pg.mining.baskets import Baskets
 from darm_pg.native import compiled
 from darm_pg.native.arrays import Flags, Int64s, Integers, concatenated, offsets_of, spans, sparse_zeros
 from darm_pg.results.counts import PAGE, CountPages
-from darm_pg.results.names import Names, as_json
+from darm_pg.results.names import Names
 from darm_pg.results.sides import split_counts
 from darm_pg.results.wire import batches, exchange, packed, unpacked
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -10,7 +9,7 @@ from itertools import count, repeat
 
 import numpy as np
 
-from darm_pg.db.connection import Connection, scalar
+from darm_pg.db.connection import Connection, as_json, scalar
 from darm_pg.models.model import Model
 from darm_pg.native.arrays import Int32s, Integers
 from darm_pg.results import items
@@ -158,8 +157,3 @@ class Names:
         else:
             ((found,),) = exchange(conn, _LOOK_UP, **parameters)
         return unpacked(found).reshape(-1, 2).T
-
-
-def as_json(texts: Sequence[str | None]) -> str:
-    """Many times quicker to write than a text[]. A SQL_ASCII database cannot read escapes for other characters."""
-    return json.dumps(texts, ensure_ascii=False)

@@ -7,12 +7,11 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from darm_pg.db.connection import Connection
+from darm_pg.db.connection import Connection, as_json
 from darm_pg.native import compiled
 from darm_pg.native.arrays import Int32s, distinct_ids, offsets_of, sparse_zeros
 from darm_pg.results.leaders import Entries, Lists, NameOrder
 from darm_pg.results.list_tables import BEST_SELLERS, PARTNERS, ListTable, parameters, parts
-from darm_pg.results.names import as_json
 from darm_pg.results.wire import exchange
 
 _SAVE_PARTNERS = """

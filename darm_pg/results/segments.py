@@ -8,11 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from psycopg import sql
 
-from darm_pg.db.connection import Connection, joined
+from darm_pg.db.connection import Connection, as_json, joined
 from darm_pg.models.settings import Settings
 from darm_pg.native.arrays import Int32s, Int64s, Integers
 from darm_pg.results import PAGE_TABLES
-from darm_pg.results.names import as_json
 from darm_pg.results.wire import exchange, unpacked
 
 _ROWS = """SELECT string_agg(int4send(id) || int4send(baskets::integer) || int4send(frequent_line::integer)
