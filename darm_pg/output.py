@@ -19,9 +19,10 @@ def print_rows(columns: Sequence[str], rows: Iterable[Mapping[str, Any]], output
     {"table": _print_table, "csv": _print_csv, "json": _print_json}[output_format](columns, cells)
 
 
-def tell(message: str) -> None:
-    """A message for the person, on stderr."""
-    print(printable(message, keep_lines=True), file=sys.stderr)
+def tell(*messages: str) -> None:
+    """Messages for the person, on stderr."""
+    for message in messages:
+        print(printable(message, keep_lines=True), file=sys.stderr)
 
 
 def counted(number: int, noun: str) -> str:

@@ -53,8 +53,7 @@ def _working() -> Iterator[None]:
             with progress.shown():
                 yield
         finally:
-            for warning in caught:
-                tell(f"Warning: {warning.message}")
+            tell(*(f"Warning: {warning.message}" for warning in caught))
 
 
 @click.command()

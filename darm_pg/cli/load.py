@@ -60,8 +60,7 @@ def load(database: Database, files: tuple[str, ...], output_format: str | None, 
     """
     with progress.shown():
         result = loading.load(database, files, **arguments)
-    for note in result.notes:
-        tell(note)
+    tell(*result.notes)
     if output_format:
         print_rows(["table", "files", "rows"], [asdict(result)], output_format)
     else:

@@ -152,12 +152,10 @@ def _show(selection: Selection[Any], output_format: str) -> None:
         return
     selection.export(sys.stdout.buffer, output_format)
     sys.stdout.buffer.flush()
-    for note in selection.subject.notes:
-        tell(note)
+    tell(*selection.subject.notes)
 
 
 def _print(rows: queries.Rows[Any], output_format: str) -> None:
     if rows or output_format != "table":
         print_rows(rows.columns, ({name: getattr(row, name) for name in rows.columns} for row in rows), output_format)
-    for note in rows.notes:
-        tell(note)
+    tell(*rows.notes)

@@ -24,5 +24,4 @@ def report(database: Database, model: str, output: Path, **options: Any) -> None
     """Write one self-contained HTML page about a model."""
     with progress.shown():
         notes = page.report(database, model, output, **options)
-    for note in notes:
-        tell(note)
+    tell(*notes)

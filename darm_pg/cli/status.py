@@ -74,9 +74,8 @@ def status(
             print_rows((*_TABLE_COLUMNS, *window, *held_back), rows, "table")
             sys.stdout.flush()
         for one in statuses:
-            for label, messages in (("Problem", one.problems), ("Warning", one.warnings)):
-                for message in messages:
-                    tell(f"{label}: {one.model}: {message}")
+            tell(*(f"Problem: {one.model}: {problem}" for problem in one.problems))
+            tell(*(f"Warning: {one.model}: {warning}" for warning in one.warnings))
     if check and not all(one.ok for one in statuses):
         sys.exit(3)
 
