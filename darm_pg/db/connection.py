@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, Self, TypeAlias
 
@@ -172,14 +172,6 @@ def translated_errors() -> Iterator[None]:
 def _is_lost(error: psycopg.Error) -> bool:
     """The idle limit, the guard of db/liveness.py, or a connection that gave no reason."""
     return error.sqlstate in ("25P03", "57P01") or (isinstance(error, psycopg.OperationalError) and not error.sqlstate)
-
-
-@contextmanager
-def rolled_back(conn: Connection) -> Iterator[None]:
-    """A savepoint whose effects are always undone."""
-    with suppress(psycopg.Rollback), conn.transaction():
-        yield
-        raise psycopg.Rollback
 
 
 def scalar(conn: Connection, query: Any, parameters: Sequence[Any] | Mapping[str, Any] | None = None) -> Any:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from psycopg.types.json import Jsonb
 
-from darm_pg.db.connection import Connection, rolled_back, scalar
+from darm_pg.db.connection import Connection, scalar
 from darm_pg.evaluating.counts import Counts
 from darm_pg.results import partners
 
@@ -50,7 +50,7 @@ def scratch_model(conn: Connection, counts: Counts) -> Iterator[Scratch]:
     model_id = -scalar(conn, "SELECT pg_backend_pid()")
     everything = partners.Change(counts.segments, counts.all_items, 0 * counts.item_counts, counts.pairs)
     stocked = {counts.segments[code].name for code in set(counts.items.segments.tolist())}
-    with rolled_back(conn):
+    with conn.transaction(force_rollback=True):
         scratch = Scratch(conn, f"evaluation {model_id}", stocked)
         partners.write(conn, model_id, scratch.name, everything, counts)
         yield scratch

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from psycopg import sql
 
 from darm_pg.capture import membership
-from darm_pg.db.connection import Connection, Database, rolled_back, scalar
+from darm_pg.db.connection import Connection, Database, scalar
 from darm_pg.db.owner import as_owner, become_owner
 from darm_pg.db.restores import clear_captures
 from darm_pg.db.script import own_names
@@ -79,7 +79,7 @@ def drop_schema(database: Database) -> None:
 
 def _refuse_used_releases(conn: Connection, model_ids: list[int]) -> None:
     """A trial, so that what would stop the removal does so before any trigger has gone."""
-    with rolled_back(conn):
+    with conn.transaction(force_rollback=True):
         drop_releases(conn, model_ids)
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import psycopg
 from psycopg import sql
 
-from darm_pg.db.connection import Connection, Quoted, pin_settings, rolled_back, scalar
+from darm_pg.db.connection import Connection, Quoted, pin_settings, scalar
 from darm_pg.errors import DarmError, UsageError
 from darm_pg.models.catalog import Relation
 from darm_pg.models.definition import use_search_path
@@ -44,7 +44,7 @@ def probing(conn: Connection) -> Iterator[None]:
             "Checking a filter or a view takes a temporary table, which this role may not create. "
             f"Have the database's owner run: GRANT TEMPORARY {scalar(conn, grant)}"
         )
-    with rolled_back(conn):
+    with conn.transaction(force_rollback=True):
         yield
 
 
@@ -82,7 +82,7 @@ def resolve_filter(
 
 def as_predicate(conn: Connection, probe: sql.Composable, expression: Quoted) -> Filter:
     """An index predicate obeys the rules we need: immutable, and over the row's own columns."""
-    with rolled_back(conn):
+    with conn.transaction(force_rollback=True):
         statement = sql.SQL("CREATE INDEX darm_filter ON {} ((1)) WHERE {}").format(probe, expression)
         try:
             conn.execute(statement, binary=True)  # The extended protocol takes one statement only.

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import psycopg
 from psycopg import sql
 
-from darm_pg.db.connection import Connection, Quoted, joined, rolled_back, scalar
+from darm_pg.db.connection import Connection, Quoted, joined, scalar
 from darm_pg.errors import UsageError
 from darm_pg.models import printed
 from darm_pg.models.catalog import Relation, find_column, find_relation, has_unique_key, key_type
@@ -145,7 +145,7 @@ class _Tree:
     def _called_by(self, text: str) -> list[str]:
         shown = printed.substituted(text, lambda reference: reference.column)
         try:
-            with rolled_back(self._conn):
+            with self._conn.transaction(force_rollback=True):
                 use_search_path(self._conn, self._flat.search_path)
                 functions = as_predicate(self._conn, _PROBE, Quoted(f"({self._probed(text)}) IS NULL")).functions
         except Changeable:

@@ -9,7 +9,7 @@ from typing import Any
 import psycopg
 from psycopg import sql
 
-from darm_pg.db.connection import Connection, Database, Quoted, pin_settings, rolled_back, scalar
+from darm_pg.db.connection import Connection, Database, Quoted, pin_settings, scalar
 from darm_pg.errors import UsageError
 from darm_pg.models.catalog import Relation, find_column, find_relation
 from darm_pg.models.definition import current_view, use_search_path
@@ -57,7 +57,7 @@ def _is_unchanged(conn: Connection, settings: Settings, before: Model) -> bool:
     source = before.source
     if any(difference.option in _NAMING_ROWS for difference in before.settings.differences(settings)):
         return False
-    with rolled_back(conn):
+    with conn.transaction(force_rollback=True):
         pin_settings(conn)
         try:
             is_unchanged = all(view.is_still(current_view(conn, view.view)) for view in source.views) and all(
@@ -102,7 +102,7 @@ def _resolved(conn: Connection, settings: Settings, before: Model | None, time_z
 
 def _kept_filter(conn: Connection, relation: Relation, text: str, option: str, source: Source) -> Filter:
     """A stored filter is checked again, but not printed again: PostgreSQL might print it otherwise."""
-    with rolled_back(conn):
+    with conn.transaction(force_rollback=True):
         pin_settings(conn)
         use_search_path(conn, source.search_path)
         checked = resolve_filter(conn, relation, text, option, source.search_path)

@@ -13,7 +13,7 @@ from psycopg import sql
 from darm_pg.capture.feed import CapturedFeed, Feed
 from darm_pg.capture.interruption import interruption
 from darm_pg.capture.survey import survey
-from darm_pg.db.connection import Quoted, joined, rolled_back, scalar
+from darm_pg.db.connection import Quoted, joined, scalar
 from darm_pg.errors import DarmError, UsageError
 from darm_pg.mining.values import Values
 from darm_pg.models.model import load_model
@@ -93,7 +93,7 @@ def source_baskets(subject: Subject, inquiry: Inquiry) -> Iterator[Iterator[Bask
     if not (row := conn.execute(query, [subject.name]).fetchone()):
         raise DarmError(f"Model {subject.name!r} has not been built yet. Run `darm-pg run` first.")
     settings, source, window = Settings().updated(row[0]), Source.from_json(row[1]), row[2] and Window(*row[2])
-    with rolled_back(conn), _explained(source, inquiry):
+    with conn.transaction(force_rollback=True), _explained(source, inquiry):
         lines = counted_lines(
             *(conn, settings, source, window),
             columns=[] if inquiry.column is None else [check_text(inquiry.column)],

@@ -9,7 +9,7 @@ import psycopg
 from psycopg import sql
 
 from darm_pg.capture.feed import Feed
-from darm_pg.db.connection import Connection, Quoted, joined, rolled_back
+from darm_pg.db.connection import Connection, Quoted, joined
 from darm_pg.errors import UsageError
 from darm_pg.models.catalog import Relation, column_named, column_names, find_column, find_relation
 from darm_pg.models.definition import use_search_path
@@ -56,7 +56,7 @@ def counted_lines(
     asked = {f"column_{place}": plain.column(name) for place, name in enumerate(columns)}
     search_path = list(source.search_path)
     if conditions:
-        with rolled_back(conn):
+        with conn.transaction(force_rollback=True):
             conn.execute("SET LOCAL search_path TO DEFAULT")
             search_path += session_search_path(conn)
     words = [word for condition in conditions for word in re.findall(r'"(?:[^"]|"")+"|[\w$]+', condition)]
@@ -129,7 +129,7 @@ class _Plain:
         tables += [sql.SQL("{} {}").format(self._header.name, self._header_alias)] if self._header else []
         query = sql.SQL("SELECT FROM {} WHERE false AND ({}\n)").format(joined(tables), Quoted(condition))
         try:
-            with rolled_back(self._conn):
+            with self._conn.transaction(force_rollback=True):
                 self._conn.execute(query, binary=True)  # The extended protocol takes one statement only.
         except (psycopg.ProgrammingError, psycopg.DataError) as error:
             if isinstance(error, psycopg.errors.InsufficientPrivilege):
