@@ -11,6 +11,7 @@ from psycopg import errors, sql
 from darm_pg.db.connection import Connection, Quoted, joined, scalar
 from darm_pg.db.publications import refuse_published
 from darm_pg.errors import DarmError, UsageError
+from darm_pg.models.catalog import MAX_NAME_BYTES, name_parts
 from darm_pg.models.model import Model
 from darm_pg.models.telling import telling_tables
 from darm_pg.output import few
@@ -29,7 +30,6 @@ _COLUMNS = {
 # pg_stats would go on showing what a new policy has removed, so there are no statistics. Without a replica
 # identity, a publication FOR ALL TABLES would refuse the DELETE that replaces a release.
 _TABLE = "CREATE TABLE {0} ({1}); ALTER TABLE {0} {2}, REPLICA IDENTITY FULL; COMMENT ON TABLE {0} IS {3}"
-_LONGEST_NAME = 63
 
 
 class Address(NamedTuple):
@@ -103,16 +103,12 @@ def _located(conn: Connection, recorded: Destination) -> Destination | None:
 
 def schema_named(conn: Connection, text: str) -> str:
     """Read a name as SQL would."""
-    try:
-        parts = scalar(conn, "SELECT parse_ident(%s)", [text])
-    except errors.InvalidParameterValue:
-        parts = []
-    if len(parts) != 1 or len(parts[0].encode()) > _LONGEST_NAME or parts[0].startswith("pg_"):
+    if len(parts := name_parts(conn, text)) != 1 or parts[0].startswith("pg_"):
         raise UsageError(
-            f"--schema {text!r} cannot name a schema. Use at most {_LONGEST_NAME} bytes that do not start with pg_, "
+            f"--schema {text!r} cannot name a schema. Use at most {MAX_NAME_BYTES} bytes that do not start with pg_, "
             "in double quotes where SQL would need them."
         )
-    return str(parts[0])
+    return parts[0]
 
 
 def vacant_destination(conn: Connection, address: Address, schema: str) -> Destination:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from psycopg import errors, sql
+from psycopg import sql
 
 from darm_pg.db.connection import Connection, Quoted, joined, scalar
 from darm_pg.errors import DarmError, UsageError
+from darm_pg.models.catalog import MAX_NAME_BYTES, name_parts
 
-_MAX_NAME_BYTES = 63
 _TIME_TYPES = ("date", "timestamp", "timestamptz")
 
 
@@ -29,14 +29,10 @@ class Target:
     @classmethod
     def resolve(cls, conn: Connection, table: str, *, append: bool, option: str = "--table") -> Target:
         """Read `table` as SQL would, under the role's search_path."""
-        try:
-            parts = scalar(conn, "SELECT pg_catalog.parse_ident(%s)", [table])
-        except errors.InvalidParameterValue:
-            parts = []
-        if len(parts) not in (1, 2) or any(len(part.encode()) > _MAX_NAME_BYTES for part in parts):
+        if len(parts := name_parts(conn, table)) not in (1, 2):
             raise UsageError(
                 f"{option} {table!r} is not a table's name. Write NAME or SCHEMA.NAME, of at most "
-                f"{_MAX_NAME_BYTES} bytes each, in double quotes where SQL would need them."
+                f"{MAX_NAME_BYTES} bytes each, in double quotes where SQL would need them."
             )
         # A role named darm has that schema first on its default search_path.
         schemas = parts[:-1] or scalar(conn, "SELECT pg_catalog.current_schemas(false)::text[]")

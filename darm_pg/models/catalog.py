@@ -12,6 +12,7 @@ from darm_pg.db.connection import Connection, Quoted, scalar
 from darm_pg.errors import UsageError
 from darm_pg.models.source import Column, ValueType
 
+MAX_NAME_BYTES = 63
 INTEGERS = {"smallint", "integer", "bigint"}
 _TEXTS = {"text", "character varying", "bpchar", "name"}
 # Values of these types are equal exactly when their text is.
@@ -26,6 +27,15 @@ class Relation(NamedTuple):
     name: Quoted
     bare_name: str
     kind: str
+
+
+def name_parts(conn: Connection, text: str) -> list[str]:
+    """The parts of a dotted name as SQL reads it. There are none if it is no name, or one would be cut short."""
+    try:
+        parts: list[str] = scalar(conn, "SELECT pg_catalog.parse_ident(%s)", [text])
+    except psycopg.errors.InvalidParameterValue:
+        return []
+    return parts if all(len(part.encode()) <= MAX_NAME_BYTES for part in parts) else []
 
 
 def find_relation(conn: Connection, name: str, option: str) -> Relation:
