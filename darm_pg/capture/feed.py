@@ -206,9 +206,9 @@ def _on_pages(pages: range) -> sql.Composable:
 
 
 def _collation(column: Column) -> sql.Composable:
-    return sql.SQL(" COLLATE {}").format(Quoted(column.collation)) if column.collation else _NOTHING
+    return sql.SQL(" COLLATE {}").format(column.collation) if column.collation else _NOTHING
 
 
 def _typed(value: sql.Composable, column: Column, collation: sql.Composable = _NOTHING) -> sql.Composable:
     # A domain over an enum has no equality operator until it is cast.
-    return sql.SQL("{}::{}{} AS {}").format(value, Quoted(column.base_type), collation, sql.Identifier(column.name))
+    return sql.SQL("{}::{}{} AS {}").format(value, column.base_type, collation, sql.Identifier(column.name))

@@ -6,7 +6,7 @@ from typing import Literal, get_args
 
 from psycopg import sql
 
-from darm_pg.db.connection import Connection, Database, scalar
+from darm_pg.db.connection import Connection, Database, joined, scalar
 from darm_pg.db.owner import become_owner
 from darm_pg.db.version import require_current
 from darm_pg.errors import DarmError, UsageError
@@ -63,6 +63,6 @@ def _change_kinds(conn: Connection, statement: str, role: str, kinds: tuple[Kind
     if is_owner:
         raise UsageError(f"{role!r} owns the darm schema, so it may always do everything. Name another role.")
     conn.execute("SELECT darm.apply_privileges()")  # A renamed role is recognised only while it has its kinds.
-    conn.execute(sql.SQL(statement).format(sql.SQL(", ").join(map(sql.Identifier, kinds)), name))
+    conn.execute(sql.SQL(statement).format(joined([sql.Identifier(kind) for kind in kinds]), name))
     conn.execute("SELECT darm.apply_privileges()")
     return name.as_string()

@@ -30,6 +30,5 @@ def write_baskets(
         items = np.insert(part.items, part.offsets[:-1][part.sizes == 0], len(names))
         keys = np.repeat(np.arange(len(part), dtype=np.int32) + start + 1, np.maximum(part.sizes, 1))
         copy_rows(conn, table, len(items), basket=numbers(keys), item=column.take(items))
-    collation = sql.SQL("COLLATE {}").format(Quoted(item_type.collation)) if item_type.collation else sql.SQL("")
-    statements = "ALTER TABLE {0} ALTER item TYPE {1} {2} USING item::{1}; CREATE INDEX ON {0} (basket); ANALYZE {0}"
-    conn.execute(sql.SQL(statements).format(table, Quoted(item_type.name), collation))
+    statements = "ALTER TABLE {0} ALTER item TYPE {1} USING item::{2}; CREATE INDEX ON {0} (basket); ANALYZE {0}"
+    conn.execute(sql.SQL(statements).format(table, item_type.declaration, item_type.name))

@@ -11,7 +11,7 @@ from psycopg import sql
 
 from darm_pg.budget import BASE_BYTES, working_bytes
 from darm_pg.capture.snapshot import Snapshot, in_snapshot
-from darm_pg.db.connection import Database, Quoted
+from darm_pg.db.connection import Database
 from darm_pg.errors import DarmError, TooManyItemsets, UsageError
 from darm_pg.hiding.basket_table import write_baskets
 from darm_pg.hiding.last_run import one_segment
@@ -84,7 +84,7 @@ def sanitize(
     """Copy the model's baskets, as they are now, to a new table in which nothing sensitive is frequent."""
     kept_share = 1 - share(margin, "--margin")
     with database.transaction(pinned=False) as conn:
-        table = Quoted(Target.resolve(conn, check_text(into), append=False, option="--into").name)
+        table = Target.resolve(conn, check_text(into), append=False, option="--into").name
         with conn.transaction(force_rollback=True):  # Find a missing schema or privilege before the work, not after.
             conn.execute(sql.SQL("CREATE TABLE {} ()").format(table))
     with guarding(database, model, audience) as (conn, found):

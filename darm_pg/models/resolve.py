@@ -11,6 +11,7 @@ from psycopg import sql
 
 from darm_pg.db.connection import Connection, Database, Quoted, pin_settings, scalar
 from darm_pg.errors import UsageError
+from darm_pg.models.arguments import flag
 from darm_pg.models.catalog import Relation, find_column, find_relation
 from darm_pg.models.definition import current_view, use_search_path
 from darm_pg.models.drafting import Draft, Named
@@ -75,10 +76,10 @@ def _resolved(conn: Connection, settings: Settings, before: Model | None, time_z
 
     def named(table_option: str, filter_option: str) -> Named:
         relation = _source_relation(conn, getattr(settings, table_option), f"--{table_option}")
-        text, flag = getattr(settings, filter_option), "--" + filter_option.replace("_", "-")
+        text, option = getattr(settings, filter_option), flag(filter_option)
         if text and before and text == getattr(before.settings, filter_option):
-            return Named(relation, _kept_filter(conn, relation, text, flag, before.source))
-        return Named(relation, resolve_filter(conn, relation, text, flag, search_path) if text else None)
+            return Named(relation, _kept_filter(conn, relation, text, option, before.source))
+        return Named(relation, resolve_filter(conn, relation, text, option, search_path) if text else None)
 
     table, header = named("table", "where"), named("header", "header_where") if settings.header else None
     pin_settings(conn)

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from psycopg import sql
 
-from darm_pg.db.connection import Connection, scalar
+from darm_pg.db.connection import Connection, joined, scalar
 from darm_pg.errors import UsageError
 from darm_pg.models.arguments import many
 from darm_pg.output import few
@@ -21,7 +21,7 @@ def as_texts(conn: Connection, values: object) -> list[str]:
     given = [value.item() if hasattr(value, "item") else value for value in many(values) if value is not None]
     if all(isinstance(value, str) or type(value) is int for value in given):
         return [check_text(str(value)) for value in given]
-    casts = sql.SQL(", ").join(sql.SQL("({})::text").format(value) for value in given)
+    casts = joined([sql.SQL("({})::text").format(value) for value in given])
     return list(scalar(conn, sql.SQL("SELECT ARRAY[{}]::text[]").format(casts)))
 
 
