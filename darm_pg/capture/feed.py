@@ -15,7 +15,7 @@ from darm_pg.capture.log import Unseen, is_among
 from darm_pg.capture.survey import Survey
 from darm_pg.capture.tables import SurveyedTable
 from darm_pg.db.connection import Connection, Quoted, joined, scalar
-from darm_pg.models.source import Column, Tracked
+from darm_pg.models.source import Column, TrackedTable
 
 _TYPICAL_ROW_BYTES = 50
 _TRUE, _NOTHING = sql.SQL("true"), sql.SQL("")
@@ -31,7 +31,7 @@ class Member(NamedTuple):
     """The planner's estimate, or -1 if it has none."""
 
 
-class Rows(NamedTuple):
+class FeedRows(NamedTuple):
     relation: sql.Composable
     """A query in parentheses, which has the tracked columns under their own names."""
     size: int = 0
@@ -39,7 +39,7 @@ class Rows(NamedTuple):
     member: int | None = None
 
 
-class Backlog(NamedTuple):
+class FeedBacklog(NamedTuple):
     """How many rows have changed, and roughly how many there are."""
 
     deleted: int
@@ -50,12 +50,12 @@ class Backlog(NamedTuple):
 class Feed:
     """The rows that a table has now. Only a captured one also has changes."""
 
-    def __init__(self, conn: Connection, tracked: Tracked, root: Member, members: list[Member]) -> None:
+    def __init__(self, conn: Connection, tracked: TrackedTable, root: Member, members: list[Member]) -> None:
         self._conn, self.table, self.columns = conn, tracked.table, tracked.columns
         self.root, self.members = root, members
 
     @classmethod
-    def unattached(cls, conn: Connection, tracked: Tracked) -> Feed:
+    def unattached(cls, conn: Connection, tracked: TrackedTable) -> Feed:
         """The present rows of a table that has no model. The darm schema need not exist."""
         found = conn.execute(
             """WITH RECURSIVE member (oid, is_root) AS (
@@ -77,29 +77,29 @@ class Feed:
         return [member.name for member in self.members]
 
     @cached_property
-    def backlog(self) -> Backlog:
-        return Backlog(0, 0, self._estimated_rows(self.members))
+    def backlog(self) -> FeedBacklog:
+        return FeedBacklog(0, 0, self._estimated_rows(self.members))
 
-    def present(self, slice_bytes: int | None = None, fewest: int = 1) -> list[Rows]:
+    def present(self, slice_bytes: int | None = None, fewest: int = 1) -> list[FeedRows]:
         """With `slice_bytes`, each member comes in ranges of pages, and in at least `fewest` of them."""
         if slice_bytes is None:
-            return [Rows(self._rows_of(member.name), member=member.oid) for member in self.members]
+            return [FeedRows(self._rows_of(member.name), member=member.oid) for member in self.members]
         query = """SELECT pg_relation_size(t) / current_setting('block_size')::integer, pg_table_size(t)
                    FROM unnest(%s::oid[]) t"""
         sizes = self._conn.execute(query, [[member.oid for member in self.members]]).fetchall()
         return [
-            Rows(self._rows_of(member.name, _on_pages(part)), size * len(part) // pages, member.oid)
+            FeedRows(self._rows_of(member.name, _on_pages(part)), size * len(part) // pages, member.oid)
             for member, (pages, size) in zip(self.members, sizes, strict=True)
             for part in _split(range(pages), min(slice_bytes * pages // max(1, size), -(-pages // fewest)))
         ]
 
-    def deleted(self) -> list[Rows]:
+    def deleted(self) -> list[FeedRows]:
         return []
 
-    def inserted(self) -> list[Rows]:
+    def inserted(self) -> list[FeedRows]:
         return []
 
-    def union(self, parts: Sequence[Rows]) -> sql.Composable:
+    def union(self, parts: Sequence[FeedRows]) -> sql.Composable:
         """The parts as one relation."""
         if not parts:
             nothing = [_typed(sql.NULL, column, _collation(column)) for column in self.columns]
@@ -145,42 +145,42 @@ class CapturedFeed(Feed):
         return [Quoted(table.name) for table in self._survey.members + self._survey.departed]
 
     @cached_property
-    def backlog(self) -> Backlog:
+    def backlog(self) -> FeedBacklog:
         survey = self._survey
-        return Backlog(
+        return FeedBacklog(
             sum(one.deleted + one.packed for one in survey.unseen) + self._estimated_rows(survey.departed),
             sum(one.inserted for one in survey.unseen) + self._estimated_rows(survey.joined),
             self._estimated_rows(survey.members),
         )
 
-    def deleted(self) -> list[Rows]:
+    def deleted(self) -> list[FeedRows]:
         news = self._survey.unseen
         return [
-            *(Rows(self._rows_of(Quoted(table.name))) for table in self._survey.departed),
+            *(FeedRows(self._rows_of(Quoted(table.name))) for table in self._survey.departed),
             *(self._single_rows(one, "D", "old") for one in news if one.deleted),
             *(self._packed_rows(one) for one in news if one.packed and one.log.has_columns),
         ]
 
-    def inserted(self) -> list[Rows]:
+    def inserted(self) -> list[FeedRows]:
         return [
-            *(Rows(self._rows_of(Quoted(table.name))) for table in self._survey.joined),
+            *(FeedRows(self._rows_of(Quoted(table.name))) for table in self._survey.joined),
             *(self._single_rows(one, "I", "new") for one in self._survey.unseen if one.inserted),
         ]
 
-    def _single_rows(self, unseen: Unseen, kind: str, side: str) -> Rows:
+    def _single_rows(self, unseen: Unseen, kind: str, side: str) -> FeedRows:
         return self._logged(unseen, unseen.log.fields(side, self._names), unseen.log.is_change(kind, self._names))
 
-    def _packed_rows(self, unseen: Unseen) -> Rows:
+    def _packed_rows(self, unseen: Unseen) -> FeedRows:
         values = [sql.SQL("unnest({})").format(field) for field in unseen.log.fields("packed", self._names)]
         return self._logged(unseen, values, sql.SQL("kind = 'P'"))
 
-    def _logged(self, unseen: Unseen, values: Sequence[sql.Composable], is_of_kind: sql.Composable) -> Rows:
+    def _logged(self, unseen: Unseen, values: Sequence[sql.Composable], is_of_kind: sql.Composable) -> FeedRows:
         columns = [
             _typed(value, column, _collation(column)) for value, column in zip(values, self.columns, strict=True)
         ]
         condition = joined([_on_pages(unseen.pages), is_of_kind, self._counts(unseen)], " AND ")
         # OFFSET keeps a caller's filter, and our casts under it, away from the rows of other models and of markers.
-        return Rows(
+        return FeedRows(
             sql.SQL("(SELECT {} FROM {} WHERE {} OFFSET 0)").format(joined(columns), unseen.log.table, condition)
         )
 

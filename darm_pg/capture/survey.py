@@ -20,14 +20,14 @@ from darm_pg.db.connection import Connection
 from darm_pg.errors import DarmError
 from darm_pg.models.definition import definition_print
 from darm_pg.models.model import Model
-from darm_pg.models.source import Tracked
+from darm_pg.models.source import TrackedTable
 
 
 @dataclass
 class Survey:
     """One tracked table of a model, under the current snapshot."""
 
-    tracked: Tracked
+    tracked: TrackedTable
     definition: str | None
     adopted: dict[int, Fingerprint]
     """The tables that the last run counted, by oid."""

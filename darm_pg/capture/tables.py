@@ -10,7 +10,7 @@ from psycopg.rows import class_row
 from darm_pg.db.connection import Connection, scalar
 from darm_pg.models.definition import CaptureBroken
 from darm_pg.models.model import Model
-from darm_pg.models.source import Tracked
+from darm_pg.models.source import TrackedTable
 
 Fingerprint = dict[str, Any]
 
@@ -60,7 +60,9 @@ def surveyed_tables(conn: Connection, feed: int) -> list[SurveyedTable]:
     return conn.cursor(row_factory=class_row(SurveyedTable)).execute(query, [feed]).fetchall()
 
 
-def check_root(model: Model, tracked: Tracked, tables: list[SurveyedTable], adopted: dict[int, Fingerprint]) -> None:
+def check_root(
+    model: Model, tracked: TrackedTable, tables: list[SurveyedTable], adopted: dict[int, Fingerprint]
+) -> None:
     """Refuse a table that has lost its name, or one of the columns that the model uses."""
     alter, option = f"darm-pg alter {shlex.quote(model.name)}", model.source.option_naming(tracked.table)
     root = next((table for table in tables if table.is_root), None)
@@ -94,7 +96,7 @@ def _names_own_type(model: Model, type_name: str) -> bool:
     return "." in type_name and any(f"::{type_name}" in text for text in model.source.fallible)
 
 
-def check_member(tracked: Tracked, table: SurveyedTable) -> None:
+def check_member(tracked: TrackedTable, table: SurveyedTable) -> None:
     """Refuse a table whose rows can change unseen, or cannot all be read."""
     if table.kind not in ("r", "p"):
         raise CaptureBroken(

@@ -17,7 +17,7 @@ _LOADED: dict[str, Any] = {"table": "baskets", "basket": "basket", "item": "item
 
 
 @dataclass(frozen=True)
-class Dataset:
+class DemoData:
     model: str
     options: dict[str, Any]
     """What `create` takes."""
@@ -30,12 +30,12 @@ class Dataset:
     """Put the deleted rows back, so that the rules shown are those of the whole input."""
 
 
-def generated_shop(database: Database, orders: int, thresholds: Mapping[str, Any]) -> Dataset:
+def generated_shop(database: Database, orders: int, thresholds: Mapping[str, Any]) -> DemoData:
     first_day = date.today() - timedelta(shop.DAYS)
     lines = shop.fill_shop(database, orders, first_day)
     source = {"table": "sales", "basket": "order_id", "item": "product"}
     default = {} if _has_line(thresholds) else {"min_support": "0.1%"}
-    return Dataset(
+    return DemoData(
         "shop",
         {**source, **default, **thresholds},
         [
@@ -52,7 +52,7 @@ def generated_shop(database: Database, orders: int, thresholds: Mapping[str, Any
 
 def loaded_files(
     database: Database, files: Sequence[str], file_options: Mapping[str, Any], thresholds: Mapping[str, Any]
-) -> Dataset:
+) -> DemoData:
     loaded = loading.load(database, files, table="baskets", **file_options)
     notes = [f"{counted(loaded.rows, 'row')}, now in baskets({', '.join(loaded.columns)}).", *loaded.notes]
     if not _has_line(thresholds):
@@ -61,7 +61,7 @@ def loaded_files(
         notes += ["The thresholds below are `darm-pg suggest`'s choice.", suggestion.reason]
     with database.transaction(pinned=False) as conn:
         hundredth = scalar(conn, "SELECT greatest(count(DISTINCT basket) / 100, 1) FROM baskets")
-    return Dataset(
+    return DemoData(
         "demo",
         {**_LOADED, **thresholds},
         notes,

@@ -11,7 +11,7 @@ from psycopg.rows import dict_row
 
 from darm_pg import progress
 from darm_pg.db.connection import Database, scalar
-from darm_pg.demo.datasets import Dataset
+from darm_pg.demo.datasets import DemoData
 from darm_pg.errors import DarmError
 from darm_pg.managing import lifecycle
 from darm_pg.models.arguments import flag
@@ -38,7 +38,7 @@ def say(*lines: str) -> None:
 
 
 class Tour:
-    def __init__(self, database: Database, data: Dataset) -> None:
+    def __init__(self, database: Database, data: DemoData) -> None:
         self.database = database
         self.data = data
         self.table = data.options["table"]

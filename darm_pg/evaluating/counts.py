@@ -16,7 +16,7 @@ from darm_pg.results.leaders import Entries
 from darm_pg.results.partners import Segment
 
 
-class Counts(NamedTuple):
+class PairCounts(NamedTuple):
     """The id of a segment or an item is its place here."""
 
     segments: list[Segment]
@@ -25,7 +25,7 @@ class Counts(NamedTuple):
     pairs: Entries
 
     @classmethod
-    def mined(cls, dataset: Dataset, settings: Settings) -> Counts:
+    def mined(cls, dataset: Dataset, settings: Settings) -> PairCounts:
         """The items and frequent pairs of a model with these settings."""
         sizes = zip(dataset.items.segment_names, dataset.segment_baskets.tolist(), strict=True)
         segments = [Segment(code, name, n) for code, (name, n) in enumerate(sizes)]

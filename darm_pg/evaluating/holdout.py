@@ -11,7 +11,7 @@ from psycopg import sql
 from darm_pg.db.connection import Connection, Database, Quoted, joined
 from darm_pg.errors import DarmError, UsageError
 from darm_pg.evaluating.cases import Case, draw_cases
-from darm_pg.evaluating.counts import Counts
+from darm_pg.evaluating.counts import PairCounts
 from darm_pg.models.arguments import Share, share
 from darm_pg.models.settings import Settings
 from darm_pg.models.source import BOOLEAN, Column, Expression, Reference, Source, ValueType
@@ -77,10 +77,10 @@ class Holdout:
                 return dataset.baskets, cases
         raise TooFewBaskets(f"No basket {self.boundary} holds two items, so there is nothing to test on.")
 
-    def counts(self, settings: Settings) -> Counts:
+    def counts(self, settings: Settings) -> PairCounts:
         with unattached(self.database, settings, self.earlier, self.window) as dataset:
             if len(dataset.item_counts):
-                return Counts.mined(dataset, settings)
+                return PairCounts.mined(dataset, settings)
         raise TooFewBaskets(f"All the items are in baskets {self.boundary}, so there is nothing to learn from.")
 
 

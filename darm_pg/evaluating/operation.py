@@ -14,7 +14,7 @@ from darm_pg.db.connection import Connection, Database, scalar
 from darm_pg.db.version import is_installed
 from darm_pg.errors import DarmError, UsageError
 from darm_pg.evaluating.cases import CART_SIZES, Case, Kind
-from darm_pg.evaluating.counts import Counts
+from darm_pg.evaluating.counts import PairCounts
 from darm_pg.evaluating.holdout import DEFAULT_HOLDOUT, Holdout
 from darm_pg.evaluating.scratch import Answer, Question, Scratch, scratch_model
 from darm_pg.models.arguments import Share, whole_number
@@ -99,7 +99,7 @@ def _segment_name(conn: Connection, model: Model, segment: object) -> str:
     return str(name)
 
 
-def _scores(scratch: Scratch, counts: Counts, cases: Sequence[Case], kind: Kind, k: int) -> tuple[Score, Score]:
+def _scores(scratch: Scratch, counts: PairCounts, cases: Sequence[Case], kind: Kind, k: int) -> tuple[Score, Score]:
     def hits(answers: list[Answer]) -> Flags:
         return np.array([case.hidden in answer.items for case, answer in zip(cases, answers, strict=True)])
 

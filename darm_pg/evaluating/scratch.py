@@ -9,7 +9,7 @@ from typing import NamedTuple
 from psycopg.types.json import Jsonb
 
 from darm_pg.db.connection import Connection, scalar
-from darm_pg.evaluating.counts import Counts
+from darm_pg.evaluating.counts import PairCounts
 from darm_pg.results import partners
 
 _ANSWERS = """
@@ -45,10 +45,10 @@ class Scratch(NamedTuple):
 
 
 @contextmanager
-def scratch_model(conn: Connection, counts: Counts) -> Iterator[Scratch]:
+def scratch_model(conn: Connection, counts: PairCounts) -> Iterator[Scratch]:
     # No model has a negative id, and no other session this one.
     model_id = -scalar(conn, "SELECT pg_backend_pid()")
-    everything = partners.Change(counts.segments, counts.all_items, 0 * counts.item_counts, counts.pairs)
+    everything = partners.ListChange(counts.segments, counts.all_items, 0 * counts.item_counts, counts.pairs)
     stocked = {counts.segments[code].name for code in set(counts.items.segments.tolist())}
     with conn.transaction(force_rollback=True):
         scratch = Scratch(conn, f"evaluation {model_id}", stocked)

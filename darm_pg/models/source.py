@@ -23,7 +23,7 @@ class Column(NamedTuple):
     collation: Quoted | None
 
 
-class Tracked(NamedTuple):
+class TrackedTable(NamedTuple):
     """A table whose changes a model needs, and the columns of it that matter."""
 
     table: Quoted
@@ -148,11 +148,11 @@ class Source(NamedTuple):
         return self.item.type
 
     @property
-    def tracked(self) -> tuple[Tracked, ...]:
+    def tracked(self) -> tuple[TrackedTable, ...]:
         columns: dict[Quoted, dict[Column, None]] = {}
         for table in self.tables:
             columns.setdefault(table.name, {}).update(dict.fromkeys(table.columns))
-        return tuple(Tracked(table, tuple(used)) for table, used in columns.items())
+        return tuple(TrackedTable(table, tuple(used)) for table, used in columns.items())
 
     @property
     def fallible(self) -> list[Quoted]:

@@ -6,7 +6,7 @@ import os
 from typing import Any, NamedTuple, TypeAlias, TypedDict
 
 
-class Level(NamedTuple):
+class ProcessorLevel(NamedTuple):
     cpu: str
     features: tuple[str, ...]
     """What a processor needs beyond the architecture's baseline, in LLVM's words."""
@@ -23,10 +23,10 @@ class Level(NamedTuple):
 
 _V3 = ("popcnt", "sse4.2", "avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
 _V4 = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl", "avx512vpopcntdq")
-_X86_LEVELS = [Level("x86-64-v4", _V4), Level("x86-64-v3", _V3), Level("x86-64", ())]
+_X86_LEVELS = [ProcessorLevel("x86-64-v4", _V4), ProcessorLevel("x86-64-v3", _V3), ProcessorLevel("x86-64", ())]
 
 # The best first. Any processor of the architecture has the last.
-LEVELS = _X86_LEVELS if os.uname().machine == "x86_64" else [Level("generic", ())]
+LEVELS = _X86_LEVELS if os.uname().machine == "x86_64" else [ProcessorLevel("generic", ())]
 
 # Numba's code refers to these for reporting an exception and for freeing an array. Kernels do neither.
 UNREACHABLE_SYMBOLS = (
@@ -51,7 +51,7 @@ class CompiledKernel(TypedDict):
 MachineCode: TypeAlias = dict[str, CompiledKernel]
 
 
-def best_level() -> Level:
+def best_level() -> ProcessorLevel:
     import llvmlite.binding as llvm
 
     llvm.initialize_native_target()

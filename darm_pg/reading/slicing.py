@@ -8,7 +8,7 @@ from typing import NamedTuple
 from psycopg import sql
 
 from darm_pg.budget import working_bytes
-from darm_pg.capture.feed import Rows
+from darm_pg.capture.feed import FeedRows
 from darm_pg.db.connection import Connection, joined, scalar
 from darm_pg.models.window import Window
 from darm_pg.reading import wire
@@ -52,7 +52,7 @@ def whole_part(queries: SourceQueries, part: PartQueries) -> list[Slice]:
     ]
 
 
-def _decompression(conn: Connection, part: PartQueries, slices: list[Rows]) -> float:
+def _decompression(conn: Connection, part: PartQueries, slices: list[FeedRows]) -> float:
     """How many times their size on disk the root's values take, in the slice where that is most."""
     sent = [one for one in part.columns.values() if one.is_array or wire.key_is_text(one.type)]
     columns = [reference.sql for one in sent for reference in one.reads if reference.alias == part.root.alias]
@@ -66,7 +66,7 @@ def _decompression(conn: Connection, part: PartQueries, slices: list[Rows]) -> f
     return float(scalar(conn, sql.SQL("SELECT greatest(1, max(ratio)) FROM ({}) ratios").format(union(ratios))))
 
 
-def _fan_out(conn: Connection, part: PartQueries, slices: list[Rows]) -> float:
+def _fan_out(conn: Connection, part: PartQueries, slices: list[FeedRows]) -> float:
     """How many joined rows a row of the root makes, at least 1."""
     if len(part.part.tables) == 1:
         return 1

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from psycopg import sql
 
-from darm_pg.capture.feed import Feed, Rows
+from darm_pg.capture.feed import Feed, FeedRows
 from darm_pg.db.connection import Quoted, joined
 from darm_pg.models.source import Expression, Table
 
@@ -100,7 +100,7 @@ class TableQueries:
         columns = joined([sql.Identifier(column.name) for column in self.feed.columns])
         return sql.SQL(_NETTED).format(columns=columns, weighted=union(weighted))
 
-    def matching(self, sides: Sequence[Expression], wanted: Query, among: Sequence[Rows] | None = None) -> Query:
+    def matching(self, sides: Sequence[Expression], wanted: Query, among: Sequence[FeedRows] | None = None) -> Query:
         """The present rows whose values of these expressions are a row of `wanted`."""
         indexed, places = self.index_for(sides)
         among = self.feed.present() if among is None else among
@@ -133,7 +133,7 @@ class TableQueries:
         types = {self.table.column(side.column.column).base_type, side.type.name}
         return len(types) == 1 or side.type.form == "integer" or types == {"text", "character varying"}
 
-    def _probes(self, members: list[Rows], sides: Sequence[Expression], places: list[int]) -> Query:
+    def _probes(self, members: list[FeedRows], sides: Sequence[Expression], places: list[int]) -> Query:
         # The column is left as it is, and in its own collation, so that its index can be used.
         columns = [self.table.column(sides[place].reads[0].column) for place in places]
         tests = [

@@ -44,7 +44,7 @@ class Segment(NamedTuple):
     baskets: int
 
 
-class Published(Protocol):
+class ListSource(Protocol):
     """A model's items and its frequent pairs, as they are after the change."""
 
     def names(self, items: Int32s) -> list[str]: ...
@@ -58,7 +58,7 @@ class Published(Protocol):
     def items_of(self, segments: Int32s) -> Entries: ...
 
 
-class Change(NamedTuple):
+class ListChange(NamedTuple):
     segments: Sequence[Segment]
     """Those that changed in any way."""
     items: Entries
@@ -77,7 +77,7 @@ def weights(together: Int32s, owner_counts: Int32s, partner_counts: Int32s) -> I
     return np.array(np.rint(confidence * confidence / np.sqrt(np.sqrt(magnitude)) * 1e9), np.int32)
 
 
-def write(conn: Connection, model_id: int, model: str, change: Change, published: Published) -> None:
+def write(conn: Connection, model_id: int, model: str, change: ListChange, published: ListSource) -> None:
     """Rewrite the lists that the change affects, and no others."""
     if not change.segments:
         return
@@ -92,8 +92,8 @@ def write(conn: Connection, model_id: int, model: str, change: Change, published
 class _Writer(NamedTuple):
     conn: Connection
     model_id: int
-    change: Change
-    published: Published
+    change: ListChange
+    published: ListSource
 
     def affected(self) -> Lists:
         """The partner lists of the items that changed, and of the partners of those whose magnitude did."""

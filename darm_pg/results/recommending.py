@@ -26,7 +26,7 @@ class ListUpdate:
     def save(self, model: Model, names: Names, items: ItemCounts, published_before: Int32s) -> None:
         self._names, touched = names, self._counts.segments
         columns = (touched.id.tolist(), names.of_segments(self._conn, touched.id), touched.baskets.tolist())
-        change = partners.Change(
+        change = partners.ListChange(
             list(map(partners.Segment, *columns)),
             Entries(*(column.astype(np.int32) for column in (items.segment, items.id, items.count))),
             published_before,

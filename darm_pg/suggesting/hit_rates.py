@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from darm_pg.evaluating.cases import CART_SIZES, Case, Kind
-from darm_pg.evaluating.counts import Counts
+from darm_pg.evaluating.counts import PairCounts
 from darm_pg.mining.baskets import Baskets, inverse
 from darm_pg.native.arrays import offsets_of
 from darm_pg.results.leaders import Lists, NameOrder
@@ -18,7 +18,7 @@ K = 10
 
 
 class HitRates:
-    def __init__(self, counts: Counts, cases: Sequence[Case]) -> None:
+    def __init__(self, counts: PairCounts, cases: Sequence[Case]) -> None:
         segments, names, item_counts = counts.items.segments, counts.items.names, counts.item_counts
         segment_names = [segment.name for segment in counts.segments]
         items, self._case_count = np.arange(len(names), dtype=np.int32), len(cases)

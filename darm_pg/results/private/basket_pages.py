@@ -22,7 +22,7 @@ from darm_pg.native.arrays import Flags, Int32s, Int64s, concatenated, offsets_o
 _PAGE, _PAGES_AT_ONCE = 256, 512
 
 
-class Page(NamedTuple):
+class BasketPage(NamedTuple):
     sizes: bytes
     items: bytes
 
@@ -32,7 +32,7 @@ class Held:
     """What is stored, and what is in memory of it."""
 
     stored: Remembered
-    pages: dict[int, Page] = field(default_factory=dict)
+    pages: dict[int, BasketPage] = field(default_factory=dict)
     hashes: Int32s | None = None
     """One for each position, to find a basket without reading all of them."""
 
@@ -65,7 +65,7 @@ class BasketPages:
             query = """SELECT page, sizes, items FROM darm.basket_page
                        WHERE model_id = %s AND page = ANY (%b::bigint[])"""
             found = self._conn.execute(query, [self._model_id, missing], binary=True).fetchall()
-            pages |= {page: Page(sizes, items) for page, sizes, items in found}
+            pages |= {page: BasketPage(sizes, items) for page, sizes, items in found}
         sizes, items = (b"".join([pages[page][column] for page in wanted]) for column in (0, 1))
         return Baskets(offsets_of(_integers(sizes).astype(np.int64)), _integers(items))
 
@@ -111,7 +111,7 @@ class BasketPages:
         sizes, edges = baskets.sizes, [*baskets.offsets[:-1:_PAGE].tolist(), len(baskets.items)]
         for index, page in enumerate(pages):
             items = baskets.items[edges[index] : edges[index + 1]]
-            self._held.pages[page] = Page(_bytes(sizes[index * _PAGE :][:_PAGE]), _bytes(items))
+            self._held.pages[page] = BasketPage(_bytes(sizes[index * _PAGE :][:_PAGE]), _bytes(items))
         self._changed.update(pages)
 
     def _append(self, inserted: Baskets) -> None:

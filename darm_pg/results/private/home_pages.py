@@ -16,13 +16,13 @@ from darm_pg.results.private.records import Decoded, page_keys, whole_records
 _PER_ROW, _GROWTH = 200, 2000
 
 
-class Page(NamedTuple):
+class HomePage(NamedTuple):
     data: bytes = b""
     rows: int = 0
     first_row_bytes: int = 0
 
-    def plus(self, records: bytes) -> Page:
-        return Page(self.data + records, self.rows + 1, self.first_row_bytes or len(records))
+    def plus(self, records: bytes) -> HomePage:
+        return HomePage(self.data + records, self.rows + 1, self.first_row_bytes or len(records))
 
     @property
     def is_overgrown(self) -> bool:
@@ -31,7 +31,7 @@ class Page(NamedTuple):
 
 
 class HomePages:
-    def __init__(self, conn: Connection, model_id: int, held: dict[int, Page]) -> None:
+    def __init__(self, conn: Connection, model_id: int, held: dict[int, HomePage]) -> None:
         """`held` has the pages that are already in memory, and is kept up to date."""
         self._conn, self._model_id, self._held = conn, model_id, held
 
@@ -67,7 +67,7 @@ class HomePages:
         self._conn.execute("DELETE FROM darm.home_page WHERE model_id = %s", [self._model_id])
         records = whole_records(homes, homes.counts > 0)
         self._held.clear()
-        self._held |= {key: Page().plus(data) for key, data in records.items()}
+        self._held |= {key: HomePage().plus(data) for key, data in records.items()}
         self._insert(records, _largest_counts(homes))
 
     def add(self, homes: Homes, records: Iterable[dict[int, bytes]], pruned: Callable[[Homes], Homes]) -> None:
@@ -88,7 +88,7 @@ class HomePages:
             )
             for key in overgrown:
                 del added[key]
-                self._held[key] = Page().plus(compacted[key]) if key in compacted else Page()
+                self._held[key] = HomePage().plus(compacted[key]) if key in compacted else HomePage()
             self._insert(compacted, _largest_counts(left))
         self._insert(added, largest)
 
@@ -102,7 +102,7 @@ class HomePages:
                 [self._model_id, missing],
                 binary=True,
             )
-            self._held |= dict.fromkeys(missing, Page()) | {key: Page(*rest) for key, *rest in found.fetchall()}
+            self._held |= dict.fromkeys(missing, HomePage()) | {key: HomePage(*rest) for key, *rest in found.fetchall()}
         return Decoded(keys, [self._held[key].data for key in listed])
 
     def _insert(self, records: dict[int, bytes], largest: dict[int, int]) -> None:

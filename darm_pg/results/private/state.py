@@ -15,7 +15,7 @@ from darm_pg.models.model import Model, Remembered
 from darm_pg.reading.naming import Known
 from darm_pg.results.names import Names
 from darm_pg.results.private.basket_pages import BasketPages, Held
-from darm_pg.results.private.home_pages import HomePages, Page
+from darm_pg.results.private.home_pages import HomePage, HomePages
 
 _SHARE_OF_MEMORY = 0.25
 _BYTES_PER_NAME = 200
@@ -25,7 +25,7 @@ _BYTES_PER_NAME = 200
 class _Memory:
     names: Names
     baskets: Held
-    pages: dict[int, Page] = field(default_factory=dict)
+    pages: dict[int, HomePage] = field(default_factory=dict)
     stamp: int | None = None
     size: int = 0
 
