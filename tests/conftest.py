@@ -1,8 +1,10 @@
 """A real PostgreSQL server for the session, and a database of its own for each test."""
 
+import gzip
 import os
 import uuid
 from contextlib import contextmanager
+from pathlib import Path
 
 import psycopg
 import pytest
@@ -91,3 +93,12 @@ def conn(dsn):
 def darm(dsn):
     with darm_pg.connect(dsn) as client:
         yield client
+
+
+@pytest.fixture
+def released(empty_dsn):
+    """A connection and a client to a database that 0.1.0 wrote."""
+    with psycopg.connect(empty_dsn) as conn:
+        conn.execute(gzip.decompress((Path(__file__).parent / "dumps" / "0.1.0.sql.gz").read_bytes()))
+    with psycopg.connect(empty_dsn, autocommit=True) as conn, darm_pg.connect(empty_dsn) as darm:
+        yield conn, darm

@@ -1,13 +1,9 @@
 """The upgrade from 0.1.0 keeps pending changes while capture goes on, which `verify` proves by taking them back."""
 
-import gzip
 from itertools import count
-from pathlib import Path
 
-import psycopg
 import pytest
 
-import darm_pg
 from tests.support.capturing import before_each_statement, open_transaction, scalar
 from tests.support.oracle import assert_exact
 
@@ -40,13 +36,11 @@ CHANGE = """DELETE FROM lines WHERE basket = {0}; DELETE FROM carts WHERE basket
 
 
 @pytest.fixture
-def released(empty_dsn):
+def released(released):
     """A database of 0.1.0 with three models, each of which has pending changes."""
-    with psycopg.connect(empty_dsn) as conn:
-        conn.execute(gzip.decompress((Path(__file__).parents[1] / "dumps/0.1.0.sql.gz").read_bytes()))
-    with psycopg.connect(empty_dsn, autocommit=True) as conn, darm_pg.connect(empty_dsn) as darm:
-        conn.execute(UNDO_THE_RESTORE)
-        yield conn, darm
+    conn, darm = released
+    conn.execute(UNDO_THE_RESTORE)
+    return conn, darm
 
 
 def assert_counted(conn, darm):

@@ -1,25 +1,11 @@
 """What users built on the darm.recommend of 0.1.0 keeps working."""
 
-import gzip
-from pathlib import Path
-
 import psycopg
 import pytest
 
-import darm_pg
 from tests.support.accounts import accounts
 from tests.support.oracle import exact
 from tests.support.recommending import Recommender
-
-DUMP = Path(__file__).parents[1] / "dumps" / "0.1.0.sql.gz"
-
-
-@pytest.fixture
-def released(empty_dsn):
-    with psycopg.connect(empty_dsn) as conn:
-        conn.execute(gzip.decompress(DUMP.read_bytes()))
-    with psycopg.connect(empty_dsn, autocommit=True) as conn, darm_pg.connect(empty_dsn) as darm:
-        yield conn, darm
 
 
 def assert_as_defined(conn, name, baskets, thresholds):

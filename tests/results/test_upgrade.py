@@ -1,28 +1,13 @@
 """What 0.1.0 stored gives the same answers in pages."""
 
-import gzip
 from fractions import Fraction
-from pathlib import Path
 
-import psycopg
-import pytest
-
-import darm_pg
 from darm_pg.models.model import load_model
 from darm_pg.results.history import judge_again
 from tests.support.accounts import accounts
 
-DUMP = Path(__file__).parents[1] / "dumps" / "0.1.0.sql.gz"
 KINDS = ("frequent", "semi_frequent", "closed", "maximal")
 VIEWS = (*(f"{kind}_itemsets" for kind in KINDS), "items", "rules", "rule_changes", "policy_matches")
-
-
-@pytest.fixture
-def released(empty_dsn):
-    with psycopg.connect(empty_dsn) as conn:
-        conn.execute(gzip.decompress(DUMP.read_bytes()))
-    with psycopg.connect(empty_dsn, autocommit=True) as conn, darm_pg.connect(empty_dsn) as darm:
-        yield conn, darm
 
 
 def contents(conn, view):
