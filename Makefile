@@ -17,7 +17,7 @@ test: .venv-dev/installed
 # The tests that reach kernels, with every index checked. A bad one aborts the process.
 test-bounds: .venv-dev/installed
 	@NUMBA_BOUNDSCHECK=1 scripts/with-postgres .venv-dev pytest -n auto \
-		$(addprefix tests/,mining models reading results run suggesting hiding) $(ARGS)
+		$(addprefix tests/,mining models reading results run queries suggesting hiding) $(ARGS)
 
 lint: .venv-dev/installed
 	.venv-dev/bin/ruff check

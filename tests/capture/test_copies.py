@@ -130,12 +130,15 @@ def test_a_subscriber_finds_each_cleared_row_without_a_scan(server):
         restore(client_program("pg_dump", "-Fc", "--schema-only", origin_dsn), copy_dsn)
         conn.execute("CREATE PUBLICATION logs FOR TABLE darm.log_1")
         conn.execute("SELECT pg_create_logical_replication_slot('logs', 'pgoutput')")
-        subscribe = "CREATE SUBSCRIPTION logs CONNECTION {} PUBLICATION logs WITH (create_slot = false)"
+        subscribe = (
+            "CREATE SUBSCRIPTION logs CONNECTION {} PUBLICATION logs WITH (create_slot = false, copy_data = false)"
+        )
         copy.execute(sql.SQL(subscribe).format(origin_dsn))
         conn.execute("INSERT INTO lines SELECT 100, 'a' FROM generate_series(1, 500)")
         source.assert_incremental()
         statistics = "SELECT seq_scan FROM pg_stat_user_tables WHERE relname = 'log_1' AND n_tup_del = 500"
-        wait_until(lambda: copy.execute(statistics).fetchone())
+        # PostgreSQL 14's subscriber reports its statistics only when it commits.
+        wait_until(lambda: conn.execute("INSERT INTO lines VALUES (100, 'a')") and copy.execute(statistics).fetchone())
         assert scalar(copy, statistics) < 5
         copy.execute("DROP SUBSCRIPTION logs")
 

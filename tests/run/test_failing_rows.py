@@ -2,7 +2,9 @@
 
 import pytest
 
+import darm_pg
 from darm_pg import DarmError
+from tests.support.capturing import needs_version
 from tests.support.oracle import LINES, assert_exact, fill, table_baskets
 
 FAILURES = [
@@ -39,3 +41,17 @@ def test_a_row_that_is_only_in_the_log_leads_to_a_rebuild(darm, conn):
     conn.execute("DELETE FROM lines WHERE item = 'private'")
     assert darm.run()[0].mode == "rebuild"
     assert_exact(conn, "m", table_baskets(conn), min_count=2)
+
+
+def test_a_transaction_timeout_is_named(darm, conn, dsn):
+    needs_version(conn, 17)
+    fill(conn, ["ab"])
+    define = "CREATE OR REPLACE FUNCTION slow(integer) RETURNS boolean IMMUTABLE LANGUAGE sql AS 'SELECT {}'"
+    conn.execute(define.format("true"))
+    darm.create("m", **LINES, where="slow(basket)", min_count=1)
+    conn.execute(define.format("pg_sleep(60) IS NOT NULL"))
+    with (
+        darm_pg.connect(f"{dsn} options='-c transaction_timeout=2s'") as limited,
+        pytest.raises(DarmError, match="transaction_timeout"),
+    ):
+        limited.rebuild("m")
