@@ -130,3 +130,31 @@ $$;
 INSERT INTO darm.privilege VALUES ('worker', 'EXECUTE', 'FUNCTION darm.apply_privileges');
 
 SELECT darm.apply_privileges();
+
+-- A view calls its functions with the reader's rights. A role that was given a view and its functions by hand must
+-- also get those that the view has called since.
+DO $$
+DECLARE
+    each record;
+BEGIN
+    FOR each IN
+        WITH RECURSIVE by_hand (role) AS (
+            SELECT grantee FROM darm.object, aclexplode(acl) WHERE object LIKE 'ROUTINE %' AND grantee NOT IN (0, owner)
+            EXCEPT SELECT role_oid FROM darm.roles
+        ), used (role, class, oid) AS (
+            SELECT role, c.tableoid, c.oid FROM pg_class c, aclexplode(relacl) JOIN by_hand ON role = grantee
+            WHERE relkind = 'v' AND privilege_type = 'SELECT'
+            UNION
+            SELECT role, refclassid, refobjid FROM used
+            LEFT JOIN pg_rewrite r ON (class, used.oid) = ('pg_class'::regclass, ev_class)
+            JOIN pg_depend ON (classid, objid) = (coalesce(r.tableoid, class), coalesce(r.oid, used.oid))
+        )
+        SELECT role::regrole, p.oid::regprocedure AS function
+        FROM used JOIN pg_proc p ON (p.tableoid, p.oid) = (class, used.oid)
+        WHERE pronamespace = 'darm'::regnamespace AND pg_has_role(proowner, 'USAGE')
+          AND NOT has_function_privilege(role, p.oid, 'EXECUTE')
+    LOOP
+        EXECUTE format('GRANT EXECUTE ON FUNCTION %s TO %s', each.function, each.role);
+    END LOOP;
+END
+$$;

@@ -14,7 +14,6 @@ from darm_pg.errors import DarmError, UsageError
 from darm_pg.models.catalog import MAX_NAME_BYTES, name_parts
 from darm_pg.models.model import Model
 from darm_pg.models.telling import telling_tables
-from darm_pg.output import few
 
 MEASURES = ("support", "confidence", "lift", "leverage", "conviction")
 _ARRAY = 'text[] COLLATE "C"'
@@ -218,17 +217,6 @@ def drop_tables(conn: Connection, destination: Destination) -> None:
     if destination.made_schema:
         with suppress(errors.DependentObjectsStillExist), conn.transaction():
             conn.execute(sql.SQL("DROP SCHEMA {}").format(schema))
-
-
-def refuse_other_items(conn: Connection, model: Model) -> None:
-    """Policies name values of the item column. Under another column they would silently hide nothing."""
-    query = """SELECT ARRAY(SELECT DISTINCT audience FROM darm.policy
-                            WHERE model_id = %s AND confidence_numerator IS NULL ORDER BY 1)"""
-    if audiences := scalar(conn, query, [model.id]):
-        raise UsageError(
-            f"The hiding policies for {few(audiences)} name values of this model's item column, and would hide nothing "
-            "under another one. Remove them with `darm-pg unhide --all`, alter the model, and declare them again."
-        )
 
 
 def drop_releases(conn: Connection, model_ids: list[int]) -> None:

@@ -12,8 +12,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from darm_pg.db.connection import Database
+from darm_pg.db.owner import as_owner
 from darm_pg.db.version import is_installed
 from darm_pg.errors import DarmError, UsageError
+from darm_pg.hiding.repointing import refuse_other_items
 from darm_pg.managing import lifecycle, removal
 from darm_pg.models.model import Model, load_model, model_names
 from darm_pg.models.resolve import resolve
@@ -95,6 +97,9 @@ def _needed(database: Database, name: str, options: dict[str, Any], present: Mod
     if built is None:
         return Change(name, "create", Settings().differences(settings))
     if (settings, source) != (built.settings, built.source):
+        if source.item != built.source.item:  # Otherwise a worker's rights are enough for a check.
+            with as_owner(database) as conn:
+                refuse_other_items(conn, built, source)
         return Change(name, "alter", built.settings.differences(settings))
     return None
 

@@ -17,7 +17,7 @@ from darm_pg.db.installation import install
 from darm_pg.db.owner import as_owner
 from darm_pg.db.version import is_installed, require_current
 from darm_pg.errors import DarmError, UsageError
-from darm_pg.hiding.schemas import refuse_other_items
+from darm_pg.hiding.repointing import refuse_other_items
 from darm_pg.managing.removal import drop_schema, drop_unbuilt, unused_feeds_removed
 from darm_pg.models.model import Model, find_model, load_model, lock_table
 from darm_pg.models.resolve import resolve
@@ -135,8 +135,7 @@ def alter(database: Database, model: str, *, now: Instant = None, **options: Unp
 
     with unused_feeds_removed(database, old.id):
         with as_owner(database) as conn:
-            if (settings.item, settings.items) != (old.settings.item, old.settings.items):
-                refuse_other_items(conn, old)
+            refuse_other_items(conn, old, source)
             feeds = membership.feeds_for(conn, old, source)
 
         def altered(current: Model) -> Model:

@@ -54,3 +54,18 @@ def test_a_grant_on_a_view_alone_still_suffices(released, empty_dsn):
         before = [reader.execute(query) for query in queries]
         darm.install()
         assert [reader.execute(query) for query in queries] == before
+
+
+def test_a_role_that_was_granted_by_hand_reads_what_it_read(released, empty_dsn):
+    conn, darm = released
+    views = [*VIEWS[:-1], "status"]
+    with accounts(empty_dsn) as account:
+        friend = account("friend")
+        conn.execute(
+            f"""GRANT USAGE ON SCHEMA darm TO {friend.quoted};
+                GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA darm TO {friend.quoted};
+                GRANT SELECT ON {", ".join(f"darm.{view}" for view in views)} TO {friend.quoted}"""
+        )
+        before = [len(friend.execute(f"TABLE darm.{view}")) for view in views]
+        darm.install()
+        assert [len(friend.execute(f"TABLE darm.{view}")) for view in views] == before
