@@ -159,6 +159,6 @@ def test_every_release_s_dump_opens(dump, empty_dsn):
             darm.run()
             for name, baskets, thresholds in conn.execute("TABLE expected_models").fetchall():
                 assert_exact(conn, name, [items for (items,) in conn.execute(baskets)], **thresholds)
-        assert [status.ok for status in darm.status()] == [True] * 3
+        assert [status.ok for status in darm.status()] == [True] * len(conn.execute("TABLE expected_models").fetchall())
         conn.execute("DROP VIEW my_rules")
         assert darm.uninstall()

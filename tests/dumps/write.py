@@ -23,6 +23,7 @@ INSERT INTO lines SELECT basket, chr(95 + k) FROM generate_series(1, 40) basket,
 CREATE TABLE carts AS SELECT basket, array_agg(ascii(item)) AS items FROM lines GROUP BY basket;
 CREATE TABLE orders AS SELECT basket AS id, basket % 5 > 0 AS paid, now() - basket * interval '1 day' AS at FROM carts;
 CREATE TABLE products AS SELECT DISTINCT item, upper(item) AS name FROM lines;
+CREATE VIEW sales AS SELECT basket, name, length(name) AS amount FROM lines JOIN products USING (item);
 CREATE TABLE expected_models (model text, baskets text, thresholds jsonb);
 """
 CHANGES = """
@@ -44,6 +45,11 @@ MODELS = {
         {"table": "carts", "items": "items", "exclude": [101]},
         {"min_count": 2, "max_consequent": "all"},
         "SELECT array_remove(items, 101)::text[] FROM carts",
+    ),
+    "view": (
+        {"table": "sales", "basket": "basket", "item": "name", "value": "amount"},
+        {"min_count": 3},
+        "SELECT array_agg(name) FROM sales GROUP BY basket",
     ),
     "header": (
         LINES | HEADER | {"where": "item <> 'b'"},
