@@ -88,7 +88,7 @@ def find_header(table: Table, layout: Layout) -> Header:
     skipped = sorted({position(name, by_number=is_position(name)) for name in layout.skip_columns})
     if layout.matrix:
         # A first column without a heading is a row index, as pandas and R write it.
-        used = {*keys, *further, *skipped, *([] if any(cells[:1]) else [0])}
+        used = {*keys, *further, *skipped, *table.index_columns, *([] if any(cells[:1]) else [0])}
         if not (items := [at for at in range(len(cells)) if at not in used]):
             raise batch.error(row, "no column is left for the items. Check --delimiter and --skip-column.")
     return Header(layout, cells, start, keys, items, further, skipped)

@@ -48,6 +48,8 @@ class Table:
     """Where the file stores numbers rather than text, so that their decimal mark is not in doubt."""
     has_names: bool = False
     """The first row is certainly a header, as in Parquet."""
+    index_columns: Collection[int] = ()
+    """Those that were a data frame's index, and so are no items of a matrix."""
     rival_delimiters: Collection[str] = ()
     """Others that would separate a basket per line just as plausibly."""
 

@@ -111,7 +111,9 @@ def _arrow_table(name: str, schema: Any, record_batches: Iterable[Any]) -> Table
 
     kinds = [schema.field(at).type for at in kept]
     numbers = {at for at, kind in enumerate(kinds) if pa.types.is_floating(kind) or pa.types.is_decimal(kind)}
-    return Table(*split_first(name, batches()), number_columns=numbers, has_names=True)
+    index = (schema.pandas_metadata or {}).get("index_columns", ())
+    indexes = {place for place, at in enumerate(kept) if schema.names[at] in index}
+    return Table(*split_first(name, batches()), number_columns=numbers, has_names=True, index_columns=indexes)
 
 
 def _arrow_texts(column: Any) -> Any:

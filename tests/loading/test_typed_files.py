@@ -95,3 +95,9 @@ def test_a_damaged_file_or_a_missing_extra_is_named(darm, tmp_path, monkeypatch)
     monkeypatch.setitem(sys.modules, "python_calamine", None)
     with pytest.raises(DarmError, match=r"pip install 'darm-pg\[excel\]'"):
         darm.load(workbook(tmp_path / "sales.xlsx", Sales=[["a"]]), table="t")
+
+
+def test_a_named_index_is_no_item_however_few_the_rows(darm, conn):
+    lines = pd.DataFrame({"visit": [5, 5, 9], "sku": ["figs", "brie", "figs"]})
+    darm.load(pd.crosstab(lines.visit, lines.sku), table="t", matrix=True)
+    assert sorted(conn.execute("SELECT item FROM t")) == [("brie",), ("figs",), ("figs",)]
