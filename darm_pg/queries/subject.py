@@ -18,7 +18,7 @@ from darm_pg.db.version import require_current
 from darm_pg.errors import DatabaseError, UsageError
 from darm_pg.models.arguments import exact_number, flag
 from darm_pg.models.model import unknown_model
-from darm_pg.output import few
+from darm_pg.output import counted, few
 
 
 @dataclass
@@ -52,7 +52,7 @@ class Subject:
             return f"--min-support {percent(self.min_support)} of a segment's baskets{count}"
         by_share = (self.min_support or 0) * (self.baskets or 0) > (self.min_count or 0)
         if self.min_support and (by_share or not self.min_count):
-            return f"--min-support {percent(self.min_support)} of {self.baskets or 0:,} baskets"
+            return f"--min-support {percent(self.min_support)} of {counted(self.baskets or 0, 'basket')}"
         return f"--min-count {self.min_count}"
 
     def note_lower_thresholds(self, filters: Mapping[str, Any]) -> None:

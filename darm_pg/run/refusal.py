@@ -14,6 +14,7 @@ from darm_pg.mining.lengths import longest_length
 from darm_pg.mining.miner import Explosion
 from darm_pg.models.arguments import flag
 from darm_pg.models.settings import Settings
+from darm_pg.output import counted
 from darm_pg.progress import step
 from darm_pg.reading.dataset import Dataset
 from darm_pg.run import policy
@@ -35,7 +36,7 @@ def refusal(settings: Settings, dataset: Dataset) -> TooManyItemsets:
         proof = f"The longest frequent itemset has {longest} items. " * (longest.length > 1)
     return TooManyItemsets(
         f"More than {settings.max_itemsets:,} itemsets (--max-itemsets) are frequent or semi-frequent in "
-        f"{dataset.baskets:,} baskets, the largest of which has {dataset.largest:,} items. {proof}"
+        f"{counted(dataset.baskets, 'basket')}, the largest of which has {dataset.largest:,} items. {proof}"
         + (f"These would fit: {'; or '.join(fixes)}. " if fixes else "")
         + "You can also leave out large baskets with --max-basket-size, or raise --max-itemsets."
     )
