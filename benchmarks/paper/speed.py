@@ -60,24 +60,21 @@ def speed_ups(grid: Grid, folder: Path) -> str:
     for offset, (label, (ratios, colour)) in enumerate(bars.items()):
         drawn = axes.bar(places + 0.2 * offset, list(ratios.values()), 0.19, label=label, color=colour)
         axes.bar_label(drawn, fmt="%.2f")
-    axes.hlines([2 * claim for claim in CLAIMED.values()], places - 0.1, places + 0.7, "black", "dashed", label="Aim")
     axes.set_xticks(places + 0.3, [f"against {rival}" for rival in CLAIMED])
     axes.set_ylabel("Times as fast")
 
     rivals = [*CLAIMED, PRINTED, REMINING, "Apriori"]
-    aims = {r: f"{2 * claim:.2f}, {'met' if ratio(r, OURS) >= 2 * claim else 'missed'}" for r, claim in CLAIMED.items()}
     rows = [
         [
             rival,
             *(f"{ratios[rival]:.2f}" if rival in CLAIMED else "" for ratios, _ in list(bars.values())[:-1]),
             f"**{ratio(rival, OURS):.2f}**",
-            aims.get(rival, ""),
             f"{min(row[rival].ms() / row[OURS].ms() for row in cells):.2f}",
             f"{ratio(rival, OURS, rival_without='match'):.2f}" if rival in CLAIMED else "",
         ]
         for rival in rivals
     ]
-    header = ["Times as fast as", *bars, "Aim", f"{OURS} at its worst", f"{OURS} if joins and look-ups were free"]
+    header = ["Times as fast as", *bars, f"{OURS} at its worst", f"{OURS} if joins and look-ups were free"]
     return f"{saved(figure, folder / 'speed-ups.png', 'Mean speed-ups')}\n\n{table(header, rows)}"
 
 
