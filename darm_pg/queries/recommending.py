@@ -75,11 +75,10 @@ def _for_analyst(subject: Subject, call: _Call, labels: bool) -> Rows[Recommenda
             row.antecedent = [shown.get(item, item) for item in row.antecedent]
     if call.segment is not None and not found and naming.segments(subject, [call.segment]) == [None]:
         subject.notes.append(f"The model has no segment {few([call.segment])}. `darm-pg segments` lists them.")
-    else:
-        if unknown:
-            subject.notes.append(f"No item is spelled {few(unknown)}.")
-        if call.lacks_rules(found):
-            subject.notes.append(subject.why_no_pairs() or _no_partners(subject.support_threshold()))
+    elif call.lacks_rules(found):
+        subject.notes.append(subject.why_no_pairs() or _no_partners(subject.support_threshold()))
+    if unknown:
+        subject.notes.append(f"No item is spelled {few(unknown)}.")
     return Rows(Recommendation, found, [*_COLUMNS[:2], "label", *_COLUMNS[2:]] if labels else _COLUMNS, subject.notes)
 
 

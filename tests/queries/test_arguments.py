@@ -85,8 +85,8 @@ def test_no_message_lists_more_than_a_few_values(darm, conn):
     create(darm, conn, ["ab"], min_count=1)
     unknown = [f"unknown {n}" for n in range(1000)]
     for found in (darm.rules("m", item=unknown), darm.recommend("m", unknown)):
-        assert "'unknown 0'" in found.notes[0]
-        assert len(found.notes[0]) < 300
+        assert "'unknown 0'" in found.notes[-1]
+        assert max(map(len, found.notes)) < 300
     for options in ({"having": "x" * 9000}, {"sort": "x" * 9000}, {"item": "x" * 9000 + "\0"}):
         with pytest.raises(UsageError) as refusal:
             darm.rules("m", **options)
